@@ -1,0 +1,1 @@
+"""Where it runs: thin Ray actors, and the connection to a cluster."""

@@ -1,0 +1,1 @@
+"""Data in: readers, label maps, the patch store and simulators."""

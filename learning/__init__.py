@@ -1,0 +1,1 @@
+"""How a model learns: the step, the loops, memories, regularisers and metrics."""

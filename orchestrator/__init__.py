@@ -1,0 +1,1 @@
+"""What to run: the experiment file, the plan, the scheduler, the store and the results."""
