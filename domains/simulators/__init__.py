@@ -1,0 +1,51 @@
+"""Simulators: sources of labelled frames that are made when they are asked for."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+# In train-id order.
+CITYSCAPES = (
+    "road",
+    "sidewalk",
+    "building",
+    "wall",
+    "fence",
+    "pole",
+    "traffic light",
+    "traffic sign",
+    "vegetation",
+    "terrain",
+    "sky",
+    "person",
+    "rider",
+    "car",
+    "truck",
+    "bus",
+    "train",
+    "motorcycle",
+    "bicycle",
+)
+IGNORE = 255
+
+
+class Simulator(Protocol):
+    """A frame depends only on the simulator's options and on the arguments of `render`.
+
+    So several copies can share the work, and a run that was killed meets the same frames again.
+    """
+
+    classes: tuple[str, ...]
+    """Mask value i means `classes[i]`, and `IGNORE` means none of them."""
+
+    def render(
+        self, seed: int, index: int, height: int, width: int
+    ) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
+        """Frame `index` of the sequence `seed`: an H×W×3 RGB image and its H×W mask."""
+
+    def close(self) -> None:
+        """Release what the simulator holds. Closing twice is harmless."""

@@ -1,0 +1,90 @@
+"""The simulators' options, and how their classes become the task's."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import BeforeValidator, Field
+
+from domains.errors import InputError, suggest
+from domains.schema import Settings
+from domains.simulators import IGNORE
+
+Place = Literal["city", "suburb", "country"]
+Light = Literal["day", "dusk", "night"]
+Weather = Literal["clear", "overcast", "rain", "fog"]
+
+
+def _listed(given: Any) -> Any:
+    return (given,) if isinstance(given, str) else given
+
+
+_ONE_OR_MORE = BeforeValidator(_listed)
+Port = Annotated[int, Field(ge=1, le=65535)]
+
+
+class StreetsOptions(Settings):
+    """What the frames are drawn from. Each key takes one name or a list of them."""
+
+    places: Annotated[tuple[Place, ...], _ONE_OR_MORE] = Field(get_args(Place), min_length=1)
+    lights: Annotated[tuple[Light, ...], _ONE_OR_MORE] = Field(get_args(Light), min_length=1)
+    weathers: Annotated[tuple[Weather, ...], _ONE_OR_MORE] = Field(get_args(Weather), min_length=1)
+
+
+class CarlaOptions(Settings):
+    """Where the server is, and what to stage on it."""
+
+    host: str = "127.0.0.1"
+    port: Port = 2000
+    traffic_port: Port = 8000
+    timeout: float = Field(60, gt=0)
+    """Seconds to wait for any one answer. Loading a town is the slowest."""
+    towns: Annotated[tuple[str, ...], _ONE_OR_MORE] = Field(
+        ("Town01", "Town02", "Town03", "Town04", "Town05"), min_length=1
+    )
+    weathers: Annotated[tuple[str, ...], _ONE_OR_MORE] = Field(
+        ("ClearNoon", "CloudyNoon", "WetNoon", "HardRainNoon", "ClearSunset", "WetCloudySunset"),
+        min_length=1,
+    )
+    vehicles: int = Field(40, ge=0)
+    walkers: int = Field(40, ge=0)
+    fov: float = Field(90, gt=0, lt=180)
+    """The horizontal field of view, in degrees."""
+    frames_per_drive: int = Field(100, ge=1)
+    """Frames taken before the town, the weather and the traffic are drawn again."""
+    ticks_per_frame: int = Field(20, ge=1)
+    """Steps of 0.05 s between two frames."""
+
+
+def match_classes(
+    simulator_classes: Sequence[str], task_classes: Sequence[str], given: Mapping[str, str]
+) -> tuple[int, ...]:
+    """The task's index for each of the simulator's classes, or `IGNORE` where it has none.
+
+    Classes of the same name match, unless `given` sends one to another class or to "ignore".
+    """
+    targets = {_plain(name): index for index, name in enumerate(task_classes)}
+    matched = {_plain(name): targets.get(_plain(name), IGNORE) for name in simulator_classes}
+    for source, target in given.items():
+        if _plain(source) not in matched:
+            raise InputError(
+                f"method.simulator.classes: the simulator has no class '{source}'. "
+                f"{suggest(source, simulator_classes)}"
+            )
+        if _plain(target) not in {*targets, "ignore"}:
+            raise InputError(
+                f"method.simulator.classes.{source}: '{target}' is not in `classes`. "
+                f"{suggest(target, [*task_classes, 'ignore'])}"
+            )
+        matched[_plain(source)] = targets.get(_plain(target), IGNORE)
+    if all(index == IGNORE for index in matched.values()):
+        raise InputError(
+            f"method.simulator: none of the simulator's classes ({', '.join(simulator_classes)}) "
+            f"matches one in `classes` ({', '.join(task_classes)}). Pair them in "
+            "method.simulator.classes, as {simulator's class: your class}."
+        )
+    return tuple(matched[_plain(name)] for name in simulator_classes)
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s_-]+", "", name.casefold())
