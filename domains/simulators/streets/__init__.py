@@ -1,10 +1,36 @@
-"""`streets`: labelled street scenes, rendered with NumPy and Pillow."""
+"""`streets`: labelled street scenes, rendered with NumPy and Pillow.
+
+A frame is planned (`road`), filled with textured faces (`roadside`, `furniture`, `traffic`), drawn
+and lit (`raster`, `ground`, `shading`), and photographed (`sensor`).
+"""
+
+from collections.abc import Sequence
+from random import Random
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from domains.simulators import CITYSCAPES
 from domains.simulators.settings import StreetsOptions
+from domains.simulators.streets.atmosphere import Atmosphere
+from domains.simulators.streets.camera import Camera
+from domains.simulators.streets.furniture import furnish
+from domains.simulators.streets.road import Road
+from domains.simulators.streets.roadside import Roadside
+from domains.simulators.streets.scene import LABEL, Scene
+from domains.simulators.streets.sensor import develop
+from domains.simulators.streets.shading import shoot
+from domains.simulators.streets.traffic import populate
+
+# How often each option is drawn, relative to the others of its kind that are allowed.
+ODDS = {
+    **{"city": 45, "suburb": 38, "country": 17},
+    **{"day": 72, "dusk": 22, "night": 6},
+    **{"clear": 55, "overcast": 33, "rain": 8, "fog": 4},
+}
+
+Option = TypeVar("Option", bound=str)
 
 
 class Streets:
@@ -16,15 +42,27 @@ class Streets:
     def render(
         self, seed: int, index: int, height: int, width: int
     ) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
-        rng = np.random.default_rng([seed, index])
-        y, x = np.mgrid[:height, :width] / max(height, width)
-        below = y - rng.uniform(0.4, 0.55) * y.max()
-        aside = np.abs(x - rng.uniform(0.4, 0.6) * x.max())
-        mask = np.select([aside < 1.5 * below, aside < 3 * below, aside > -below], [0, 1, 2], 10)
-        colours = np.zeros((len(CITYSCAPES), 3))
-        colours[[0, 1, 2, 10]] = (90, 90, 95), (150, 145, 140), (140, 90, 70), (170, 200, 240)
-        image = colours[mask] + rng.normal(0, 5, (height, width, 3))
-        return image.clip(0, 255).astype(np.uint8), mask.astype(np.uint8)
+        rng = Random(f"{seed} {index}")
+        road = Road.plan(rng, _draw(rng, self.options.places))
+        air = Atmosphere.draw(
+            rng, _draw(rng, self.options.lights), _draw(rng, self.options.weathers)
+        )
+        lane = rng.randrange((road.lanes + 1) // 2)
+        camera = Camera.mount(rng, height, width, road.lane_middle(lane) + rng.uniform(-0.4, 0.4))
+
+        scene = Scene(rng, eye=(camera.x, 0))
+        Roadside(scene, road).add()
+        furnish(scene, road)
+        populate(scene, road)
+        faces = scene.faces()
+        faces.corners[0] += road.bend(faces.corners[2])
+
+        image, mask = shoot(rng, road, faces, camera, air)
+        return develop(rng, image, mask == LABEL["sky"], air), mask
 
     def close(self) -> None:
         pass
+
+
+def _draw(rng: Random, allowed: Sequence[Option]) -> Option:
+    return rng.choices(allowed, [ODDS[option] for option in allowed])[0]

@@ -1,0 +1,141 @@
+"""Models of vehicles. Each stands on the origin and faces +z."""
+
+from dataclasses import dataclass
+from functools import cache
+from itertools import pairwise
+from random import Random
+
+from domains.simulators.streets.colours import AMBER, BLACK, RED, WHITE, Colour, pick, shade
+from domains.simulators.streets.noise import Floats
+from domains.simulators.streets.scene import UNTINTED, Corner, Scene
+
+PAINTS = [
+    *[(28, 29, 33), (170, 174, 180), (235, 236, 238), (88, 92, 98)] * 3,
+    *[(36, 48, 88), (150, 32, 34), (70, 100, 145), (44, 66, 58), (84, 30, 36), (150, 142, 125)],
+]
+VARIANTS = 40
+SILL = 0.22
+
+
+@dataclass(frozen=True)
+class Shape:
+    """In metres. The cabin's four insets are measured from the ends of the body."""
+
+    label: str
+    length: float
+    width: float
+    belt: float  # Where the windows begin.
+    roof: float
+    bonnet: float
+    windscreen: float
+    boot: float
+    rear_window: float
+    panes: int = 2
+    load: float = 0  # The height of a box behind the cabin.
+
+
+SHAPES = {
+    "hatchback": Shape("car", 3.9, 1.7, 0.92, 1.47, 0.9, 0.75, 0.08, 0.45),
+    "saloon": Shape("car", 4.6, 1.8, 0.92, 1.43, 1.15, 0.8, 0.6, 0.7),
+    "estate": Shape("car", 4.6, 1.85, 1.05, 1.65, 1.1, 0.7, 0.08, 0.35, panes=3),
+    "van": Shape("car", 5.0, 1.95, 1.25, 2.0, 0.7, 0.65, 0.03, 0.1, panes=3),
+    "truck": Shape("truck", 7.5, 2.35, 1.6, 2.6, 0.05, 0.25, 5.6, 0, panes=1, load=3.4),
+    "bus": Shape("bus", 11, 2.5, 1.45, 3.1, 0.02, 0.2, 0.02, 0.08, panes=7),
+    "tram": Shape("train", 24, 2.4, 1.3, 3.3, 0.05, 0.6, 0.05, 0.6, panes=14),
+}
+
+
+@cache
+def model(kind: str, variant: int) -> Floats:
+    shape, scene = SHAPES[kind], Scene(Random(f"{kind} {variant}"))
+    paint = pick(scene.rng, PAINTS if shape.label == "car" else [WHITE, *PAINTS[-7:]], 0.12)
+    _body(scene, shape, paint)
+    _ends(scene, shape)
+    _undercarriage(scene, shape, paint)
+    if shape.load:
+        x, front = shape.width / 2 + 0.05, shape.boot - shape.length / 2
+        rings = [_ring(y, x, -shape.length / 2, front, 0.02) for y in (1.1, shape.load)]
+        for corners in _band(*rings):
+            scene.face(shape.label, scene.tile("plain"), corners, pick(scene.rng, [WHITE], 0.1))
+    rows = scene.rows()
+    rows[:, :12] *= scene.rng.uniform(0.94, 1.06)
+    return rows
+
+
+def _ring(y: float, x: float, rear: float, front: float, bevel: float) -> list[Corner]:
+    """A level rectangle with cut corners. Its even sides are the front, left, rear and right."""
+    left = [(bevel - x, front), (-x, front - bevel), (-x, rear + bevel), (bevel - x, rear)]
+    outline = [(x - bevel, front), *left, *[(-px, pz) for px, pz in left[:0:-1]]]
+    return [(px, y, pz) for px, pz in outline]
+
+
+def _band(low: list[Corner], high: list[Corner]) -> list[tuple[Corner, Corner, Corner, Corner]]:
+    return [(low[i], low[j], high[j], high[i]) for i, j in pairwise([*range(8), 0])]
+
+
+def _body(scene: Scene, shape: Shape, paint: Colour) -> None:
+    """Rings from the sill to the roof, with a skin of panels and windows between them."""
+    rng, x, end = scene.rng, shape.width / 2, shape.length / 2
+    cabin_rear, cabin_front = shape.boot - end, end - shape.bonnet
+    roof_rear, roof_front = cabin_rear + shape.rear_window, cabin_front - shape.windscreen
+    roof_x = x - (0.24 if shape.label == "car" else 0.08)
+    rings = [
+        _ring(SILL, x - 0.04, 0.05 - end, end - 0.05, 0.2),
+        _ring(0.5, x, -end, end, 0.2),
+        _ring(shape.belt - 0.12, x, 0.03 - end, end - 0.03, 0.2),
+        _ring(shape.belt, x - 0.07, cabin_rear, cabin_front, 0.07),
+        _ring(shape.roof - 0.07, roof_x, roof_rear, roof_front, 0.06),
+        _ring(shape.roof, roof_x - 0.14, roof_rear + 0.2, roof_front - 0.2, 0.01),
+    ]
+    panel, glass = scene.tile("bodywork"), scene.tile("glass")
+    bumper = shade(paint, 0.7) if rng.random() < 0.7 else (45, 45, 48)
+    for level, (low, high) in enumerate(pairwise(rings)):
+        for side, corners in enumerate(_band(low, high)):
+            if level == 3 and side % 2 == 0:
+                panes = shape.panes if side % 4 else 1
+                scene.face(shape.label, glass, corners, UNTINTED, (panes, 1), gloss=0.6)
+            else:
+                scene.face(shape.label, panel, corners, paint if level else bumper, gloss=0.5)
+    top = rings[-1]
+    scene.face(shape.label, panel, (top[0], top[1], top[4], top[5]), paint, gloss=0.5)
+
+
+def _ends(scene: Scene, shape: Shape) -> None:
+    """Lamps, number plates and the grille."""
+    rng, x, lamp, plain = scene.rng, shape.width / 2, scene.tile("lamp"), scene.tile("plain")
+    top = min(shape.belt - 0.1, 1.1)
+    for facing, colour in ((1, WHITE), (-1, RED)):
+        z = facing * (shape.length / 2 + 0.02)
+        wide, tall = rng.uniform(0.25, 0.45), rng.uniform(0.13, 0.22)
+        for side in (-1, 1):
+            line = (
+                (side * (x - 0.05), z - facing * 0.06),
+                (side * (x - 0.05 - wide), z + facing * 0.03),
+            )
+            scene.upright(shape.label, lamp, *line, top - tall, top, colour)
+        plate = AMBER if facing < 0 and rng.random() < 0.4 else WHITE
+        low = 0.38 if facing > 0 else rng.choice([0.4, 0.62])
+        scene.upright(shape.label, plain, (-0.25, z), (0.25, z), low, low + 0.12, plate)
+        scene.upright(shape.label, plain, (-0.6, z), (0.6, z), SILL, 0.35, BLACK)
+        if facing > 0:
+            scene.upright(shape.label, plain, (-0.4, z), (0.4, z), 0.57, top - 0.05, BLACK)
+
+
+def _undercarriage(scene: Scene, shape: Shape, paint: Colour) -> None:
+    """Wheels, mirrors, and the darkness beneath."""
+    x, end = shape.width / 2 + 0.02, shape.length / 2
+    radius = 0.35 if shape.label == "car" else 0.5
+    wheel, plain = scene.tile("wheel"), scene.tile("plain")
+    for side in (-1, 1):
+        for z in (-0.62 * end, 0.62 * end):
+            outer, inner = side * x, side * (x - 0.26)
+            scene.upright(
+                shape.label, wheel, (outer, z - radius), (outer, z + radius), 0, 2 * radius
+            )
+            scene.upright(shape.label, plain, (outer, z), (inner, z), 0, radius, BLACK)
+        z = end - shape.bonnet - 0.25
+        mirror = (side * (x - 0.08), z), (side * (x + 0.15), z)
+        scene.upright(shape.label, plain, *mirror, shape.belt, shape.belt + 0.13, shade(paint, 0.6))
+    x, end = x + 0.3, end + 0.45
+    beneath = (-x, 0.01, -end), (x, 0.01, -end), (x, 0.01, end), (-x, 0.01, end)
+    scene.face("road", scene.tile("blot"), beneath)
