@@ -1,4 +1,4 @@
-"""The one thing that selection asks of a library: inner products of pool rows with a query."""
+"""The one thing that selection asks of a library: inner products of pool rows with queries."""
 
 import warnings
 from collections.abc import Callable, Iterator
@@ -17,14 +17,16 @@ from selection.candidates import Rows
 from selection.errors import SelectionError
 
 if TYPE_CHECKING:
-    import torch
+    from torch import Tensor
 
 Singles = NDArray[np.float32]
-# search(rows, query) is vectors[rows] @ query, in full float32. `rows` is ascending.
+# search(rows, queries) is queries @ vectors[rows].T, in full float32.
 Search = Callable[[Rows, Singles], Singles]
 
-# Below this many values, handing work to another thread or to a GPU costs more than it saves.
-SMALL_SEARCH = 1 << 20
+# A thread is worth waking for this many multiplications.
+THREAD_VALUES = 1 << 21
+# Scattered rows are gathered this many values at a time: a cache's worth, or enough to fill a GPU.
+GATHER_VALUES = {"cpu": 1 << 19, "cuda": 1 << 26}
 
 
 @dataclass(frozen=True)
@@ -42,28 +44,28 @@ def _faiss_cpu(vectors: Singles) -> Iterator[Search]:
     import faiss
 
     pointer, width, threads = faiss.swig_ptr, vectors.shape[1], faiss.omp_get_max_threads()
-    pool = pointer(vectors)
 
-    def scan(rows: Rows, query: Singles, out: Singles) -> None:
-        faiss.fvec_inner_products_by_idx(
-            pointer(out), pointer(query), pool, pointer(rows), width, 1, len(rows)
+    def scan(rows: Rows, queries: Singles, out: Singles) -> None:
+        # A row meets every query in turn, so it comes from memory once.
+        which, rows = np.tile(np.arange(len(queries)), len(rows)), rows.repeat(len(queries))
+        faiss.pairwise_indexed_inner_product(
+            width, len(rows), *map(pointer, (queries, which, vectors, rows, out))
         )
 
-    def search(rows: Rows, query: Singles) -> Singles:
-        out = np.empty(len(rows), np.float32)
-        shares = min(threads, 1 + len(rows) * width // SMALL_SEARCH)
-        step = -(-len(rows) // shares)
+    def search(rows: Rows, queries: Singles) -> Singles:
+        out = np.empty((len(rows), len(queries)), np.float32)
+        step = max(-(-len(rows) // threads), THREAD_VALUES // queries.size, 1)
         others = [
-            workers.submit(scan, rows[start : start + step], query, out[start : start + step])
+            workers.submit(scan, rows[start : start + step], queries, out[start : start + step])
             for start in range(step, len(rows), step)
         ]
-        scan(rows[:step], query, out[:step])
+        scan(rows[:step], queries, out[:step])
         for other in others:
             other.result()
-        return out
+        return out.T
 
-    # FAISS gives one query one thread, and its other threads spin on the cores that NumPy needs.
-    # So the rows are shared among threads that sleep. The setting is local to each thread.
+    # Between searches, OpenMP's threads would spin on the cores that NumPy needs. So the rows are
+    # shared among threads that sleep instead. The setting is local to the thread that makes it.
     faiss.omp_set_num_threads(1)
     try:
         with ThreadPoolExecutor(threads, "search", faiss.omp_set_num_threads, (1,)) as workers:
@@ -74,31 +76,47 @@ def _faiss_cpu(vectors: Singles) -> Iterator[Search]:
 
 @contextmanager
 def _faiss_gpu(vectors: Singles) -> Iterator[Search]:
-    yield _faiss_cpu(vectors)
+    """Ask for all inner products, since a k-nearest search on the GPU stops at k = 2048."""
+    import faiss
+    import faiss.contrib.torch_utils  # Lets FAISS read tensors that stay on the device.
+
+    resources = faiss.StandardGpuResources()
+    products = partial(faiss.pairwise_distance_gpu, resources, metric=faiss.METRIC_INNER_PRODUCT)
+    yield _tensor_search(vectors, "cuda", products)
 
 
 @contextmanager
 def _torch(vectors: Singles, device: str) -> Iterator[Search]:
     import torch
 
-    pool = _tensor(vectors).to(device)
+    def products(queries: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
+        # Matrix-vector products stay in full float32 where a caller has allowed TF32 or autocast.
+        with torch.autocast(device, enabled=False):
+            return torch.stack([rows.mv(query) for query in queries])
 
-    def search(rows: Rows, query: Singles) -> Singles:
-        indices, vector = torch.from_numpy(rows).to(device), torch.from_numpy(query).to(device)
-        if 3 * len(rows) > len(pool):
-            return (pool @ vector)[indices].cpu().numpy()
-        blocks = indices.split(max(1, (1 << 18) // pool.shape[1]))
-        return torch.cat([pool.index_select(0, block) @ vector for block in blocks]).cpu().numpy()
-
-    yield search
+    yield _tensor_search(vectors, device, products)
 
 
-def _tensor(array: NDArray) -> "torch.Tensor":
+def _tensor_search(
+    vectors: Singles, device: str, products: "Callable[[Tensor, Tensor], Tensor]"
+) -> Search:
     import torch
 
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-        return torch.from_numpy(array)
+        pool = torch.from_numpy(vectors).to(device)
+    block_rows = max(1, GATHER_VALUES[device] // pool.shape[1])
+
+    def search(rows: Rows, queries: Singles) -> Singles:
+        indices, batch = torch.from_numpy(rows).to(device), torch.from_numpy(queries).to(device)
+        if len(queries) == 1 and 2 * len(rows) > len(pool):
+            found = products(batch, pool)[:, indices]
+        else:
+            blocks = (pool.index_select(0, block) for block in indices.split(block_rows))
+            found = torch.cat([products(batch, block) for block in blocks], dim=1)
+        return found.cpu().numpy()
+
+    return search
 
 
 @cache

@@ -1,23 +1,37 @@
-"""The greedy order of a whole pool, produced a streak of picks at a time."""
+"""The greedy order of a whole pool, produced a streak of picks at a time.
+
+A streak is played among a few hundred rows, and only as much of it is kept as can be shown right
+for the whole pool: by the shortlists' bounds, or, where r turns too fast for those, by a search.
+"""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from selection.backends import Search
 from selection.candidates import Candidates, Floats, Rows
-from selection.remaining import Remaining
-from selection.shortlist import SLACK, Shortlist, proven
-from selection.streak import Streak, before_each
+from selection.remaining import NONE, Remaining
+from selection.shortlist import SLACK, Shortlist, best, proven
+from selection.streak import Streak, leading, play
 
-# Each shortlist is about this many times shorter than the one that it is drawn from.
-NARROWING = 6
-# The innermost shortlist's size follows the length of the last streak, within these limits.
-SHORTEST, LONGEST = 8, 128
+# These decide the speed alone, never the picks.
+NARROWING = 5  # Each shortlist is this many times shorter than the one around it,
+SHORTEST, LONGEST = 112, 512  # and the innermost one's size moves between these.
+STALL = 4  # Bounds that last for fewer picks than this do not repay their search.
+AUDIT_SIZE, AUDIT_STEPS, AUDIT_ROUNDS = 256, 6, 64
+
+
+class Batch(NamedTuple):
+    """Consecutive picks: their rows, their intra, and their intra − inter."""
+
+    rows: Rows
+    intra: Floats
+    overlaps: Floats
 
 
 class Ranking:
-    """Yields the rows, intra and intra − inter of successive picks, until the pool is spent.
+    """Iterates over batches of picks. Stop before the pool is spent.
 
     It never sees a budget, which is why a smaller budget's picks are a prefix of a larger one's.
     """
@@ -27,17 +41,24 @@ class Ranking:
         self.search = search
         self.first = self._most_central()
         self.remaining = Remaining(candidates, self.first)
-        self.residual = candidates.total - candidates.unit(np.array([self.first]))[0]
-        self.everything = self.remaining.searchable()
-        self.shortlists: list[Shortlist] = []
-        self.size = LONGEST
+        self.residual = candidates.total.copy()
+        self.picked = 0
+        # The innermost shortlist's size, and the picks to try in it.
+        self.size = self.steps = SHORTEST
 
-    def __iter__(self) -> Iterator[tuple[Rows, Floats, Floats]]:
+    def __iter__(self) -> Iterator[Batch]:
         rows = np.array([self.first])
-        intra = self.candidates.unit(rows) @ self.candidates.total
-        yield rows, intra, intra
+        (vector,) = self.candidates.unit(rows)
+        intra = np.array([vector @ self.residual])
+        self.residual -= vector
+        yield Batch(rows, intra, intra)
+        groups = self.remaining.searchable()
         while True:
-            yield self._advance()
+            groups = self.remaining.among(groups)
+            start = self.picked
+            yield from self._bounded(groups)
+            if self.picked - start < STALL and len(groups) > LONGEST:
+                yield from self._audited(self.remaining.among(groups))
 
     def _most_central(self) -> int:
         """The first pick, which goes by intra alone (Algorithm 2 of the paper)."""
@@ -48,87 +69,91 @@ class Ranking:
         intra = np.concatenate([np.vecdot(candidates.unit(close[b]), total) for b in blocks])
         return int(close[intra.argmax()])
 
-    def _cosines(self, rows: Rows, direction: Floats) -> Floats:
-        return self.search(rows, direction.astype(np.float32)) * self.candidates.scales[rows]
+    def _bounded(self, groups: Rows) -> Iterator[Batch]:
+        """Pick inside nested shortlists of `groups`, until the outermost one's bound fails."""
+        if len(groups) <= LONGEST:
+            yield self._keep(self._play(groups, max(len(groups), SHORTEST)))
+            return
+        shortlists: list[Shortlist] = []
+        while True:
+            older = len(shortlists)
+            shortlists += self._narrow(groups)
+            streak = self._play(shortlists[-1].groups, self.steps)
+            holds = proven(shortlists, streak, self.residual)
+            # A shortlist made for this very r holds the best row, even if ties leave no margin.
+            holds[0, older:] = True
+            count = leading(holds.all(axis=1))
+            standing = leading(holds[count]) if count < len(holds) else len(shortlists)
+            yield self._keep(streak, count)
+            self._adapt(count, len(shortlists) - standing)
+            del shortlists[min(standing, len(shortlists) - 1) :]
+            while shortlists and not len(groups := self.remaining.among(shortlists[-1].groups)):
+                shortlists.pop()
+            if not shortlists:
+                return
+            shortlists[-1].groups = groups
 
-    def _advance(self) -> tuple[Rows, Floats, Floats]:
-        """Play a streak in the innermost shortlist, and keep as much of it as is proven."""
-        candidates, remaining, residual = self.candidates, self.remaining, self.residual
-        groups = self._innermost()
-        older = len(self.shortlists)
-        groups = self._narrow(groups)
-        groups, vectors, rival = self._with_idle(groups)
-        scores = candidates.scores[groups]
-        streak = Streak.play(
-            vectors,
-            scores,
-            np.vecdot(vectors, residual),
-            remaining.heads[groups],
-            remaining.successors,
-        )
-        places, gains = streak.places, streak.overlaps * scores[streak.places]
-
-        axes = np.array([candidates.total, *(each.direction for each in self.shortlists)])
-        components = (vectors @ axes.T)[places]
-        projections = axes[1:] @ residual - before_each(components[:, 1:])
-        squares = residual @ residual - before_each(
-            2 * streak.overlaps - ~candidates.blank[streak.rows]
-        )
-        holds = proven(self.shortlists, gains, projections, squares)
-        # A shortlist made for this very r holds the best row, even if ties leave no margin.
-        holds[0, older:] = True
-        valid = holds.all(axis=1)
-        if rival is not None:
-            valid &= (gains > 0) | ((gains == 0) & (streak.rows < rival))
-        count = len(valid) if valid.all() else int(valid.argmin())
-
-        last = holds[min(count, len(holds) - 1)]
-        del self.shortlists[-1 if last.all() else last.argmin() :]
-        self.size = min(max(SHORTEST, 2 * count, self.size * 3 // 4), LONGEST)
-        rows = streak.rows[:count]
-        remaining.remove(groups[places[:count]], rows)
-        self.residual = residual - np.bincount(places[:count], minlength=len(groups)) @ vectors
-        return rows, components[:count, 0], streak.overlaps[:count]
-
-    def _innermost(self) -> Rows:
-        """What is left of the innermost shortlist that has anything left."""
-        while self.shortlists:
-            shortlist = self.shortlists[-1]
-            shortlist.groups = self.remaining.among(shortlist.groups)
-            if len(shortlist.groups):
-                return shortlist.groups
-            self.shortlists.pop()
-        self.everything = self.remaining.among(self.everything)
-        return self.everything
-
-    def _narrow(self, groups: Rows) -> Rows:
-        """Nest new shortlists inside `groups` until one is short enough for a streak."""
+    def _narrow(self, groups: Rows) -> Iterator[Shortlist]:
+        """Nested shortlists from one search of `groups`, down to one that suits a streak."""
         if len(groups) <= self.size:
-            return groups
+            return
         direction = _direction(self.residual)
-        cosines = self._cosines(groups, direction)
+        scores, cosines = self.candidates.scores[groups], self._cosines(groups, direction)
         while len(groups) > self.size:
             size = len(groups) // NARROWING
-            if size < 2 * self.size:
-                size = self.size
-            scores = self.candidates.scores[groups]
-            shortlist = Shortlist.best(
-                size, groups, self.remaining.heads, scores, cosines, direction
-            )
-            self.shortlists.append(shortlist)
-            groups, cosines = shortlist.groups, cosines[groups.searchsorted(shortlist.groups)]
-        return groups
+            size = size if size > 2 * self.size else self.size
+            kept = best(size, scores * cosines, groups, self.remaining.heads)
+            yield Shortlist.of(kept, groups, scores, cosines, direction)
+            groups, scores, cosines = groups[kept], scores[kept], cosines[kept]
 
-    def _with_idle(self, groups: Rows) -> tuple[Rows, Floats, int | None]:
-        """A streak's groups in order of their heads, their z, and the lowest idle row left out."""
-        heads, idle = self.remaining.heads, self.remaining.idle
-        if len(idle) and not (
-            len(groups) and np.vecdot(self.candidates.unit(groups), self.residual).min() > 0
-        ):
-            groups, idle = np.concatenate([groups, idle[: self.size]]), idle[self.size :]
-        groups = groups[np.argsort(heads[groups])]
-        return groups, self.candidates.unit(groups), int(idle[0]) if len(idle) else None
+    def _adapt(self, count: int, failed: int) -> None:
+        """Fit the next streak to this one: `count` picks stood, and then `failed` bounds fell."""
+        if failed == 1 and count < self.size // 3:
+            # Gains lie close together. A bound then lasts about as the square of the list's size.
+            self.size = min(self.size * 5 // 4, LONGEST)
+        elif count > self.size // 2 or count < STALL:
+            self.size = max(self.size * 9 // 10, SHORTEST)
+        self.steps = min(max(count * 3 // 2 + STALL, self.steps * 3 // 4), LONGEST)
+
+    def _audited(self, groups: Rows) -> Iterator[Batch]:
+        """Check short streaks against every row, with one pass over the pool for each streak."""
+        weights = self.candidates.scores[groups]
+        gains = weights * self._cosines(groups, _direction(self.residual))
+        slack = SLACK * weights.max()
+        weights = weights * self.candidates.scales[groups]
+        for _ in range(AUDIT_ROUNDS):
+            kept = best(AUDIT_SIZE, gains, groups, self.remaining.heads)
+            streak = self._play(groups[kept], AUDIT_STEPS)
+            residuals = self.residual - streak.vectors.cumsum(axis=0)
+            found = self.search(groups, _direction(residuals).astype(np.float32))
+            later = np.multiply(found, weights, order="C")
+            inside = later[:, kept]
+            later[:, kept] = -np.inf
+            rivals = (later.max(axis=1) + slack) * np.linalg.norm(residuals, axis=1)
+            later[:, kept] = inside
+            count = 1 + leading(streak.gains[1:] > rivals[:-1])
+            yield self._keep(streak, count)
+            left = self.remaining.heads[groups] != NONE
+            groups, weights, gains = groups[left], weights[left], later[count - 1][left]
+            if len(groups) <= LONGEST:
+                return
+
+    def _cosines(self, rows: Rows, direction: Floats) -> Floats:
+        (products,) = self.search(rows, direction[None].astype(np.float32))
+        return products * self.candidates.scales[rows]
+
+    def _play(self, groups: Rows, steps: int) -> Streak:
+        return play(self.candidates, self.remaining, groups, self.residual, steps)
+
+    def _keep(self, streak: Streak, count: int | None = None) -> Batch:
+        """Make the streak's first `count` picks, or all of them."""
+        rows, vectors = streak.rows[:count], streak.vectors[:count]
+        self.remaining.remove(streak.groups[:count], rows)
+        self.residual -= np.ones(len(rows)) @ vectors
+        self.picked += len(rows)
+        return Batch(rows, vectors @ self.candidates.total, streak.overlaps[:count])
 
 
-def _direction(vector: Floats) -> Floats:
-    return vector / (np.sqrt(vector @ vector) or 1)
+def _direction(vectors: Floats) -> Floats:
+    lengths = np.sqrt(np.vecdot(vectors, vectors))[..., None]
+    return vectors / np.where(lengths > 0, lengths, 1)

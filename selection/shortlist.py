@@ -14,8 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from selection.candidates import Floats, Rows
+from selection.streak import Streak
 
-# What a cosine from a float32 search may be off by.
+# The allowance for rounding in a cosine from a float32 search: eight units in the last place.
 SLACK = 2.0**-21
 
 
@@ -33,35 +34,38 @@ class Shortlist:
     across: float
 
     @classmethod
-    def best(
-        cls,
-        size: int,
-        groups: Rows,
-        heads: Rows,
-        scores: Floats,
-        cosines: Floats,
-        direction: Floats,
+    def of(
+        cls, kept: Rows, groups: Rows, scores: Floats, cosines: Floats, direction: Floats
     ) -> "Shortlist":
-        """The best `size` of more than `size` groups, given their cosines with `direction`."""
-        gains = (cosines + SLACK) * scores
-        cut = np.partition(gains, -size - 1)[-size - 1]
-        kept = np.flatnonzero(gains > cut)
-        if len(kept) < size:
-            tied = np.flatnonzero(gains == cut)
-            lowest = np.argsort(heads[groups[tied]], kind="stable")[: size - len(kept)]
-            kept = np.union1d(kept, tied[lowest])
+        """`groups[kept]`, given every group's score and its cosine with `direction`."""
+        along = scores * (cosines + SLACK)
         across = scores * np.sqrt(np.abs(1 + 4 * SLACK - cosines * cosines))
-        across[kept] = 0
-        return cls(groups[kept], direction, cut, across.max())
+        along[kept] = across[kept] = -np.inf
+        return cls(groups[kept], direction, along.max(), across.max())
 
 
-def proven(
-    shortlists: list[Shortlist], gains: Floats, projections: Floats, squares: Floats
-) -> NDArray[np.bool_]:
-    """Whether each pick (a row) beats everything that each shortlist (a column) left out.
+def best(size: int, gains: Floats, groups: Rows, heads: Rows) -> Rows:
+    """The places of the `size` largest gains, ascending. Ties go to the lower head."""
+    if len(gains) <= size:
+        return np.arange(len(gains))
+    cut = np.partition(gains, -size)[-size]
+    (places,) = (gains >= cut).nonzero()
+    if len(places) > size:
+        places = np.sort(places[np.lexsort((heads[groups[places]], -gains[places]))[:size]])
+    return places
 
-    `projections` holds r·u before each pick for each shortlist, and `squares` holds ‖r‖².
-    """
-    along, across = np.array([(each.along, each.across) for each in shortlists]).reshape(-1, 2).T
+
+def proven(shortlists: list[Shortlist], streak: Streak, residual: Floats) -> NDArray[np.bool_]:
+    """Whether each pick (a row) beats all that each shortlist (a column) left out."""
+    directions = np.array([each.direction for each in shortlists])
+    along, across = np.array([(each.along, each.across) for each in shortlists]).T
+    # r·u and ‖r‖² at each turn, by running sums: r itself is d times as long.
+    projections = directions @ residual - _before_each(streak.vectors @ directions.T)
+    shrinkage = 2 * streak.overlaps - np.vecdot(streak.vectors, streak.vectors)
+    squares = residual @ residual - _before_each(shrinkage)
     turned = np.sqrt(np.abs(squares[:, None] - projections * projections))
-    return (gains[:, None] > along * projections + across * turned) & (projections >= 0)
+    return (streak.gains[:, None] > along * projections + across * turned) & (projections >= 0)
+
+
+def _before_each(steps: Floats) -> Floats:
+    return steps.cumsum(axis=0) - steps
