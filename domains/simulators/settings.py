@@ -39,6 +39,8 @@ class CarlaOptions(Settings):
     traffic_port: Port = 8000
     timeout: float = Field(60, gt=0)
     """Seconds to wait for any one answer. Loading a town is the slowest."""
+    version: str | None = Field(None, pattern=r"^\d+\.\d+\.\d+$")
+    """The server's release, for a build that reports none."""
     towns: Annotated[tuple[str, ...], _ONE_OR_MORE] = Field(
         ("Town01", "Town02", "Town03", "Town04", "Town05"), min_length=1
     )
