@@ -1,0 +1,80 @@
+"""The terms in which a public dataset is declared."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from domains.errors import InputError, suggest
+
+# A mask value or "#RRGGBB" -> the dataset's name for it, then ever broader names for the same
+# thing, joined by " > ". A chain that ends in "ignore" is never taken for background.
+Legend = Mapping[int | str, str]
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One release or label set. Patterns match the end of a path, whatever its case.
+
+    Their named groups pair an image with its mask, except `split`, which names the split's folder.
+    """
+
+    images: Mapping[str, tuple[int, ...] | None]  # pattern -> its bands; the first found is read
+    masks: str
+    legend: Legend
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Where a dataset keeps its files, what its masks mean, and how it is split."""
+
+    variants: Mapping[str, Variant]  # unless the user chooses, the first found is read
+    splits: Mapping[str, str] = field(default_factory=dict)  # folder or scene id -> our split
+    must_choose: bool = False  # the files cannot tell the variants apart
+    threshold: bool = False  # colours are pure, and some masks were saved with noise
+    partly_labelled: bool = False  # images without masks are normal
+    flawed: bool = False  # the download has unpaired or ill-sized files, which are skipped
+
+    def choose(self, name: str | None) -> Mapping[str, Variant]:
+        """The variants that may be read."""
+        if name in self.variants:
+            return {name: self.variants[name]}
+        if name is not None:
+            raise InputError(f"unknown variant '{name}'. Use one of: {', '.join(self.variants)}.")
+        if self.must_choose:
+            raise InputError(
+                f"the masks' numbering depends on the release. {suggest('', self.variants)[:-1]}, "
+                "as `variant`."
+            )
+        return self.variants
+
+    def class_names(self) -> set[str]:
+        chains = (chain for variant in self.variants.values() for chain in variant.legend.values())
+        return {name for chain in chains for name in chain.split(" > ")} - {"ignore"}
+
+
+def plain(name: str) -> str:
+    """A name without the case and punctuation that people vary."""
+    return re.sub(r"[\W_]+", "", name.lower())
+
+
+def map_legend(legend: Legend, classes: Sequence[str], given: Mapping[str, str]) -> dict[str, str]:
+    """The `labels` that take a dataset's masks to `classes`, with the user's own on top."""
+    by_name = {plain(name): name for name in (*classes, "ignore")}
+    rest = by_name.get("background", "ignore")
+    if len(classes) == 2 and not any(
+        plain(classes[0]) in map(plain, chain.split(" > ")) for chain in legend.values()
+    ):
+        rest = classes[0]
+    labels = {}
+    for value, chain in legend.items():
+        names = chain.split(" > ")
+        offers = [given.get(name) for name in names] + [by_name.get(plain(name)) for name in names]
+        labels[str(value)] = next(filter(None, offers), rest)
+    labels |= {key: name for key, name in given.items() if re.match(r"#|-?\d+$", key)}
+    if set(labels.values()) <= {rest, "ignore"}:
+        own = ", ".join(dict.fromkeys(chain.split(" > ")[0] for chain in legend.values()))
+        raise InputError(
+            f"none of `classes` is a class of this dataset, which has: {own}. "
+            "Use those names, or map them to yours in `labels`."
+        )
+    return labels

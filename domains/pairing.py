@@ -1,0 +1,79 @@
+"""Which mask belongs to which image. Only names are looked at."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+IMAGE_WORDS = ("image", "images", "img", "imgs", "imagery", "jpegimages", "rgb", "sat", "input")
+MASK_WORDS = (
+    *("mask", "masks", "label", "labels", "lbl", "gt", "groundtruth", "truth", "seg", "target"),
+    *("ann", "annot", "annotation", "annotations", "segmentation", "segmentationclass"),
+)
+
+_IMAGE_AFFIX, _MASK_AFFIX = (
+    re.compile(rf"(?:^|[-_. ])(?:{words})$|^(?:{words})(?:[-_. ]|(?=\d))", re.IGNORECASE)
+    for words in ("|".join(IMAGE_WORDS), "|".join(MASK_WORDS))
+)
+
+
+class Entry(NamedTuple):
+    """A file, and the name by which it looks for its partner."""
+
+    path: str
+    folder: str
+    stem: str
+
+
+class Pair(NamedTuple):
+    """An image and its mask. `key` decides the split of a scene that comes without one."""
+
+    key: str
+    image: str
+    mask: str
+
+
+class Pairing(NamedTuple):
+    """The files of one split."""
+
+    pairs: list[Pair]
+    lone_images: list[str]
+    lone_masks: list[str]
+    ambiguous: list[list[str]]
+
+
+def has_mask_affix(stem: str) -> bool:
+    return _MASK_AFFIX.search(stem) is not None
+
+
+def pair(images: Iterable[Entry], masks: Iterable[Entry]) -> Pairing:
+    """Pair on the folder and the whole stem; failing that, without a known prefix or suffix."""
+    pairs, ambiguous = [], []
+    left = [list(images), list(masks)]
+    for stripped in ((False, False), (False, True), (True, True), (True, False)):
+        groups: dict[tuple[str, str], tuple[list[Entry], ...]] = defaultdict(lambda: ([], []))
+        for side, affix in enumerate((_IMAGE_AFFIX, _MASK_AFFIX)):
+            for entry in left[side]:
+                stem = affix.sub("", entry.stem, count=1) if stripped[side] else entry.stem
+                groups[entry.folder, stem][side].append(entry)
+        left = [[], []]
+        for its_images, its_masks in groups.values():
+            if not its_images or not its_masks:
+                left[0] += its_images
+                left[1] += its_masks
+            elif len(its_images) == len(its_masks) == 1:
+                pairs.append(paired(its_images[0], its_masks[0].path))
+            else:
+                ambiguous.append([entry.path for entry in its_images + its_masks])
+    lone_images, lone_masks = (sorted(entry.path for entry in side) for side in left)
+    return Pairing(pairs, lone_images, lone_masks, ambiguous)
+
+
+def paired(image: Entry, mask: str) -> Pair:
+    return Pair(f"{image.folder}/{image.stem}", image.path, mask)
+
+
+def natural_order(name: str) -> tuple[list[str | int], str]:
+    """A sort key that puts frame 9 before frame 10."""
+    parts = re.split(r"(\d+)", name)
+    return [int(part) if place % 2 else part for place, part in enumerate(parts)], name

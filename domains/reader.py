@@ -1,0 +1,141 @@
+"""Decodes a split's scenes, a window at a time."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from domains import synthetic
+from domains.datasets import DATASETS
+from domains.digests import ensure_unchanged
+from domains.errors import InputError
+from domains.imagery import Imagery
+from domains.labels import IGNORE, Decoded, LabelMap
+from domains.parallel import in_order
+from domains.rasters import File, read_pixels
+from domains.scenes import Scene, Split
+from domains.windows import Window, Zoom
+
+
+class Request(NamedTuple):
+    """A window of a scene, in scaled pixels. `fresh` is the part that no earlier one covers."""
+
+    scene: Scene
+    window: Window
+    fresh: Window
+
+
+class Reading(NamedTuple):
+    """A decoded window, and what decoding it showed."""
+
+    image: np.ndarray
+    mask: np.ndarray
+    moved: int
+    targets: dict[int, str]
+
+
+@dataclass
+class Findings:
+    """What only a whole split can show."""
+
+    moved: int = 0
+    targets: dict[int, str] = field(default_factory=dict)
+
+    def add(self, reading: Reading) -> None:
+        self.moved += reading.moved
+        known, self.targets = len(self.targets), reading.targets | self.targets
+        if known < len(self.targets) == 2:
+            raise InputError(
+                f"{self.targets[1]} holds mask value 1 and {self.targets[255]} holds 255, so 255 "
+                "could be the second class or unlabelled. Say which in `labels`, as in "
+                "{0: first, 1: second, 255: ignore} with your class names."
+            )
+
+
+class Reader:
+    """Reads windows of a split's scenes, from any thread."""
+
+    def __init__(self, split: Split, scale: float | None = None) -> None:
+        domain = split.domain
+        self.split, self.scale = split, scale or domain.scale
+        self.imagery = Imagery(domain.bands, domain.range, domain.nodata)
+        if split.range_from:
+            self.imagery = self.imagery.fitted(split.range_from)
+        threshold = domain.format in DATASETS and DATASETS[domain.format].threshold
+        self.labels = LabelMap(domain.labels, split.classes, threshold=threshold)
+        self.dtype = np.dtype(np.uint16 if self.imagery.range else np.uint8)
+
+    def zoom(self, scene: Scene) -> Zoom:
+        return Zoom(scene.region, self.scale)
+
+    def whole(self, scene: Scene) -> Request:
+        return Request(scene, self.zoom(scene).whole, self.zoom(scene).whole)
+
+    def read(self, request: Request, *, labels_only: bool = False) -> Reading:
+        """With `labels_only` the image comes back empty, and is decoded only to find its gaps."""
+        scene, window, fresh = request
+        zoom = self.zoom(scene)
+        source = zoom.source(window)
+        image, moved, targets = np.empty(0, self.dtype), 0, {}
+        if scene.image and scene.mask:
+            mask, snapped, values = self._decode_mask(scene.image, scene.mask, source)
+            targets = dict.fromkeys(values, scene.mask.path)
+            if snapped is not None:
+                own = zoom.stored(fresh).shifted(-source.top, -source.left)
+                moved = int(np.count_nonzero(snapped[own.slices]))
+            if not labels_only or self.imagery.may_have_gaps(scene.image.header):
+                image, missing = self.imagery.read(scene.image, source)
+                if missing is not None:
+                    mask[missing] = IGNORE
+        else:
+            look, size = str(self.split.domain.look), scene.region.right
+            drawn = synthetic.draw(look, scene.name, size, self.split.classes)
+            image, mask = (plane[source.slices] for plane in drawn)
+        image = np.empty(0, self.dtype) if labels_only else zoom.smooth(image, window)
+        return Reading(image, zoom.nearest(mask, window), moved, targets)
+
+    def read_all(
+        self,
+        requests: Sequence[Request],
+        findings: Findings,
+        threads: int,
+        tick: Callable[[], None],
+        *,
+        labels_only: bool = False,
+    ) -> Iterator[Reading]:
+        """The readings in order, whatever the number of threads."""
+        for reading in in_order(lambda r: self.read(r, labels_only=labels_only), requests, threads):
+            findings.add(reading)
+            yield reading
+            tick()
+
+    def conclude(self, patches: int, findings: Findings, seen: Iterable[int]) -> dict[str, Any]:
+        """The facts about a store that was written from this split, if the store is sound."""
+        split = self.split
+        ensure_unchanged([*split.files, *(image for image, _ in split.range_from)])
+        if not patches:
+            raise InputError(
+                f"{split.domain.path}: every pixel of the {split.name} split is ignored or "
+                "missing. Check `labels` and `nodata`."
+            )
+        return {
+            "scenes": len(split.scenes),
+            "patches": patches,
+            "bands": split.bands,
+            "moved": findings.moved,
+            "range": [list(pair) for pair in self.imagery.range or [(0, 255)]],
+            "notes": self.notes(findings.moved, seen),
+        }
+
+    def notes(self, moved: int, seen: Iterable[int]) -> list[str]:
+        """What the user should know, given the classes that were seen."""
+        split, notes = self.split, list(self.split.notes)
+        if moved:
+            notes.append(f"Snapped {moved:,} noisy {split.name} mask pixels to the nearest label.")
+        if not set(seen) - {0, IGNORE}:
+            notes.append(f"Every labelled {split.name} pixel is '{split.classes[0]}'.")
+        return notes
+
+    def _decode_mask(self, image: File, mask: File, window: Window) -> Decoded:
+        return self.labels.decode(mask, read_pixels(mask, window))

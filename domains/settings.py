@@ -1,0 +1,170 @@
+"""The `domains` and `patch` sections of the experiment file."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Any, Self
+
+from pydantic import Field, PositiveInt, field_validator, model_validator
+
+from domains.datasets import DATASETS, canonical_format
+from domains.errors import InputError, suggest
+from domains.schema import Settings
+
+SPLITS = ("train", "val", "test")
+MAX_CLASSES = 254  # A mask is one byte a pixel, less a value for "ignore" and one for "undeclared".
+NUMBER = re.compile(r"-?\d+")
+COLOUR = re.compile(r"#[0-9A-Fa-f]{6}")
+
+Interval = tuple[float, float]
+
+_SYNTHETIC_DEFAULTS = {"scenes": 12, "scene_size": 256}
+_SYNTHETIC_KEYS = ("look", *_SYNTHETIC_DEFAULTS)
+_FILE_KEYS = ("path", "labels", "images", "masks", "nodata", "variant", "attribute", "layer")
+
+
+class Domain(Settings):
+    """One dataset in the sequence: where it lies and how it is read."""
+
+    name: str = Field(min_length=1)
+    path: Path | None = None
+    format: str = "folder"
+    variant: str | None = None
+    images: str | None = None
+    masks: str | None = None
+    labels: dict[str, str] = Field(default_factory=dict)
+    attribute: str | None = None
+    layer: str | None = None
+    scale: float = Field(1.0, ge=0.01, le=8)
+    stride: PositiveInt | None = None
+    bands: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] | None = None
+    range: tuple[Interval, ...] | None = None
+    nodata: float | None = None
+    look: str | None = None
+    scenes: Annotated[int, Field(ge=3, le=100_000)] | None = None
+    scene_size: Annotated[int, Field(ge=16, le=4096)] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _resolve_synthetic_defaults(cls, given: Any) -> Any:
+        """The name is in no key, so the look that it implies has to be written down."""
+        if isinstance(given, dict) and given.get("format") == "synthetic":
+            defaults = {"look": given.get("name"), **_SYNTHETIC_DEFAULTS}
+            return given | {key: value for key, value in defaults.items() if given.get(key) is None}
+        return given
+
+    @field_validator("format")
+    @classmethod
+    def _know_format(cls, name: str) -> str:
+        return name if name in ("folder", "synthetic") else canonical_format(name)
+
+    @field_validator("labels", mode="before")
+    @classmethod
+    def _spell_labels_one_way(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        labels: dict[str, Any] = {}
+        for key, name in given.items():
+            text = str(int(key)) if NUMBER.fullmatch(str(key)) else str(key)
+            text = text.upper() if COLOUR.fullmatch(text) else text
+            if text in labels:
+                raise ValueError(f"{text} is given twice. Keep one.")
+            labels[text] = name
+        return labels
+
+    @field_validator("bands", mode="before")
+    @classmethod
+    def _count_bands_from_one(cls, given: Any) -> Any:
+        if isinstance(given, list | tuple) and 0 in given:
+            raise ValueError("bands are numbered from 1. The first three are [1, 2, 3].")
+        return given
+
+    @field_validator("range", mode="before")
+    @classmethod
+    def _allow_one_interval(cls, given: Any) -> Any:
+        flat = isinstance(given, list | tuple) and not any(
+            isinstance(item, list | tuple) for item in given
+        )
+        return [given] if flat else given
+
+    @field_validator("images", "masks")
+    @classmethod
+    def _stay_under_path(cls, pattern: str | None) -> str | None:
+        if pattern is None:
+            return None
+        if pattern.startswith("/") or ".." in PurePosixPath(pattern).parts:
+            raise ValueError("a pattern lies under `path`. Point `path` at a folder above both.")
+        return str(PurePosixPath(pattern))
+
+    @model_validator(mode="after")
+    def _fit_format(self) -> Self:
+        if self.format == "synthetic":
+            unused: tuple[str, ...] = (*_FILE_KEYS, "bands", "range")
+        elif self.path is None:
+            raise ValueError("`path` is missing. Give the folder that holds the data.")
+        elif self.format == "folder":
+            unused = (*_SYNTHETIC_KEYS, "variant")
+        else:
+            unused = (*_SYNTHETIC_KEYS, "attribute", "layer")
+            DATASETS[self.format].choose(self.variant)
+        for key in unused:
+            if getattr(self, key) not in (None, {}):
+                raise ValueError(f"`{key}` means nothing to format '{self.format}'. Remove it.")
+        if any(low >= high for low, high in self.range or ()):
+            raise ValueError("`range` is [low, high], or one such pair a band, with low < high.")
+        return self
+
+    def check(self, classes: Sequence[str]) -> None:
+        """Refuse labels that do not fit the experiment's classes."""
+        if len(classes) > MAX_CLASSES or "ignore" in classes:
+            raise InputError(f"classes: give at most {MAX_CLASSES}, and call none 'ignore'.")
+        place = f"domain '{self.name}', labels"
+        dataset = DATASETS.get(self.format)
+        words = dataset.class_names() if dataset else {"transparent"}
+        for key, name in self.labels.items():
+            if name not in (*classes, "ignore"):
+                hint = suggest(name, [*classes, "ignore"])
+                raise InputError(f"{place}: {key} names '{name}', which is not a class. {hint}")
+            if self.attribute or key in words or NUMBER.fullmatch(key) or COLOUR.fullmatch(key):
+                continue
+            hint = suggest(key, words) if dataset else 'Write `255: name` or `"#RRGGBB": name`.'
+            raise InputError(f"{place}: '{key}' is not a mask value or a colour. {hint}")
+
+
+class Cut(Settings):
+    """Exactly the values that decide one split's patches."""
+
+    size: PositiveInt
+    stride: PositiveInt
+    limit: PositiveInt | None = None
+    seed: int | None = None
+    count_once: bool = False
+
+
+class Limit(Settings):
+    """The most patches that each split may have."""
+
+    train: PositiveInt | None = None
+    val: PositiveInt | None = None
+    test: PositiveInt | None = None
+
+
+class Patching(Settings):
+    """How scenes are cut into patches."""
+
+    size: int = Field(512, ge=1, le=8192)
+    stride: PositiveInt | None = None
+    limit: Limit = Field(default_factory=Limit)
+
+    @field_validator("limit", mode="before")
+    @classmethod
+    def _allow_one_limit(cls, given: Any) -> Any:
+        return given if isinstance(given, dict | Limit) else dict.fromkeys(SPLITS, given)
+
+    def cut(self, domain: Domain, split_name: str, data_seed: int) -> Cut:
+        """Training patches may overlap; the others tile their scenes."""
+        training = split_name == "train"
+        stride = (domain.stride or self.stride or self.size) if training else self.size
+        limit = getattr(self.limit, split_name)
+        seed = data_seed if limit else None
+        return Cut(size=self.size, stride=stride, limit=limit, seed=seed, count_once=not training)

@@ -1,0 +1,88 @@
+"""Rectangles of pixels, and resampling one window of a scene at a time."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+
+class Window(NamedTuple):
+    """Rows `top` up to `bottom`, and columns `left` up to `right`."""
+
+    top: int
+    left: int
+    bottom: int
+    right: int
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.bottom - self.top, self.right - self.left
+
+    @property
+    def slices(self) -> tuple[slice, slice]:
+        return slice(self.top, self.bottom), slice(self.left, self.right)
+
+    def shifted(self, down: int, right: int) -> "Window":
+        return Window(self.top + down, self.left + right, self.bottom + down, self.right + right)
+
+
+@dataclass(frozen=True)
+class Zoom:
+    """A region of a file seen at a scale. Its windows count scaled pixels from its own corner."""
+
+    region: Window
+    scale: float
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        height, width = self.region.shape
+        return max(1, round(height * self.scale)), max(1, round(width * self.scale))
+
+    @property
+    def whole(self) -> Window:
+        return Window(0, 0, *self.shape)
+
+    def stored(self, window: Window) -> Window:
+        """The file's pixels under a window. Windows that tile the zoom tile the region."""
+        return Window(*(math.floor(edge) for edge in self._edges(window)))
+
+    def source(self, window: Window) -> Window:
+        """The file's pixels that `smooth` and `nearest` need to make a window."""
+        reach = 0 if self.scale == 1 else math.ceil(1 / self.scale) + 2
+        top, left, bottom, right = self.stored(window)
+        return Window(
+            max(top - reach, self.region.top),
+            max(left - reach, self.region.left),
+            min(bottom + reach, self.region.bottom),
+            min(right + reach, self.region.right),
+        )
+
+    def smooth(self, pixels: np.ndarray, window: Window) -> np.ndarray:
+        """Resample the window's source bilinearly, with antialiasing."""
+        if self.scale == 1:
+            return pixels
+        source = self.source(window)
+        top, left, bottom, right = self._edges(window)
+        box = (left - source.left, top - source.top, right - source.left, bottom - source.top)
+        bands = [
+            Image.fromarray(band).resize(window.shape[::-1], Image.Resampling.BILINEAR, box)
+            for band in np.moveaxis(pixels, 2, 0)
+        ]
+        return np.dstack([np.asarray(band) for band in bands])
+
+    def nearest(self, values: np.ndarray, window: Window) -> np.ndarray:
+        """Give each pixel of the window the source's value under its centre."""
+        if self.scale == 1:
+            return values
+        source = self.source(window)
+        for axis in (0, 1):
+            centres = 2 * np.arange(window[axis], window[axis + 2]) + 1
+            under = centres * self.region.shape[axis] // (2 * self.shape[axis])
+            values = values.take(under + self.region[axis] - source[axis], axis)
+        return values
+
+    def _edges(self, window: Window) -> list[float]:
+        sides = zip(window, self.region[:2] * 2, self.region.shape * 2, self.shape * 2, strict=True)
+        return [origin + edge * stored / scaled for edge, origin, stored, scaled in sides]
