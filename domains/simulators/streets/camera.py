@@ -51,7 +51,7 @@ class Camera:
         return np.array([self.x, self.elevation, 0], np.float32)
 
     def project(self, points: Floats) -> Floats:
-        """3×N world points as (column × depth, row × depth, depth). Pixel centres are whole."""
+        """3×… world points as (column × depth, row × depth, depth). Pixel centres are whole."""
         cos, sin = math.cos(self.yaw), math.sin(self.yaw)
         lens = [
             [self.focal, 0, (self.width - 1) / 2],
@@ -59,6 +59,7 @@ class Camera:
             [0, 0, 1],
         ]
         matrix = np.array(lens) @ np.array([[cos, 0, -sin], [0, 1, 0], [sin, 0, cos]])
+        # `einsum` stays on this thread, where a matrix product could wake a pool of them.
         return np.einsum("ij,j...->i...", matrix.astype("f4"), (points.T - self.position).T)
 
     def rays(self) -> tuple[Floats, Floats, Floats]:

@@ -17,8 +17,10 @@ PAVINGS = [(138, 134, 128), (112, 110, 108), (150, 142, 130), (128, 112, 104), (
 GRASSES = [(88, 108, 54), (104, 112, 64), (72, 92, 50), (124, 116, 80)]
 KERB_FACE, KERB_TOP = 0.16, 0.18  # Their apparent widths, in metres.
 
+# The materials, which index the two tables below and each frame's palette.
 ASPHALT, WHITE_PAINT, YELLOW_PAINT, GUTTER, KERBSTONE, PAVING, JOINT, GRASS = range(8)
 LABELS = np.array([LABEL["road"]] * 3 + [LABEL["sidewalk"]] * 4 + [LABEL["terrain"]], np.uint8)
+# How strongly grit and stains show on each material.
 ROUGHNESS = np.array([1, 1.5, 1.5, 3, 2, 1.6, 1.6, 3.5], np.float32)
 
 

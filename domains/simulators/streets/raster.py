@@ -6,7 +6,6 @@ coordinates, so a face that reaches behind the camera needs no clipping.
 
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -67,7 +66,7 @@ class Raster:
         size = self._size.take(face)
         return self._start.take(face) + (v & (size - 1)) * size + (u & (size - 1))
 
-    def _map_tiles(self, corners: NDArray[np.float64]) -> None:
+    def _map_tiles(self, corners: Floats) -> None:
         """Find 1 / depth, and texel coordinates over depth, as linear functions of the pixel."""
         a, b, c, d = corners.swapaxes(0, 1)
         across, up, centre = (b - a + c - d) / 2, (d - a + c - b) / 2, (a + b + c + d) / 4
@@ -120,7 +119,7 @@ def depth_of(key: NDArray[np.int64]) -> Floats:
     return 1 / key.view(np.float64).astype(np.float32)
 
 
-def cross(a: NDArray[Any], b: NDArray[Any]) -> NDArray[Any]:
+def cross(a: Floats, b: Floats) -> Floats:
     """The cross product along the first axis, without the overhead of `np.cross`."""
     return np.array(
         [a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]]
@@ -141,7 +140,7 @@ def _row_range(corners: Floats, camera: Camera) -> tuple[Indices, Indices]:
     return top, bottom
 
 
-def _column_bounds(corners: NDArray[np.float64]) -> Floats:
+def _column_bounds(corners: Floats) -> Floats:
     """Lines `slope * row + offset` whose maxima are a face's left end, and minus its right end.
 
     The axes are: slope or offset, left or right, edge, face.

@@ -132,9 +132,10 @@ class Road:
 
 
 def _side(rng: Random, place: Place, sign: int, has_turning: bool) -> Side:
+    # The chance of each.
     parking, verge, sidewalk = {
-        "city": (0.35, 0.05, 1),
-        "suburb": (0.35, 0.25, 0.92),
+        "city": (0.25, 0.05, 1),
+        "suburb": (0.3, 0.2, 0.92),
         "country": (0, 1, 0.2),
     }[place]
     return Side(

@@ -10,11 +10,12 @@ from domains.simulators.streets.road import LENGTH, Kerb, Road
 from domains.simulators.streets.scene import UNTINTED, Scene, Spot
 
 # How often each kind of plot is drawn in each place.
-PLOTS = {
+PLOTS: dict[str, dict[str, float]] = {
     "city": {"terrace": 8, "house": 1, "park": 1},
     "suburb": {"terrace": 1, "house": 5, "park": 2.5, "wood": 1, "field": 0.5},
     "country": {"house": 0.6, "park": 1, "wood": 4, "field": 3},
 }
+# The chance of a row of trees along a kerb.
 AVENUES = {"city": 0.15, "suburb": 0.3, "country": 0.2}
 
 
@@ -42,13 +43,20 @@ class Roadside:
 
     def _plots(self, kerb: Kerb) -> None:
         rng, odds = self.rng, PLOTS[self.road.place]
+        fill = {
+            "terrace": self._terrace,
+            "house": self._house,
+            "park": self._park,
+            "wood": self._wood,
+            "field": self._field,
+        }
         start, kind = 0.0, ""
         while start < kerb.length - 3:
             if not kind or rng.random() < 0.35:
                 [kind] = rng.choices(list(odds), list(odds.values()))
             # Far plots are longer, since their detail would not show.
             end = min(start + rng.uniform(6, 14) + start / 8, kerb.length)
-            getattr(self, f"_{kind}")(kerb, start, end)
+            fill[kind](kerb, start, end)
             start = end
 
     def _terrace(self, kerb: Kerb, start: float, end: float) -> None:
@@ -61,7 +69,7 @@ class Roadside:
 
     def _house(self, kerb: Kerb, start: float, end: float) -> None:
         rng = self.rng
-        garden = rng.uniform(2, 9)
+        garden = rng.triangular(1.5, 9, 2)
         storeys = rng.choice([1, 2, 2, 2, 3, 4])
         build(
             self.scene, kerb, start, max(end - 2, start + 3), kerb.margin + garden, storeys, False

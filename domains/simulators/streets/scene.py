@@ -20,6 +20,7 @@ LABEL = {name: index for index, name in enumerate(CITYSCAPES)}
 UNTINTED: Colour = (255, 255, 255)
 # The columns of a row that describes one face.
 CORNERS, TILE, CLASS, TINT, REPEATS, GLOSS = slice(12), 12, 13, slice(14, 17), slice(17, 19), 19
+XS, ZS = slice(0, 12, 3), slice(2, 12, 3)
 COLUMNS = 20
 
 
@@ -98,12 +99,13 @@ class Scene:
         """Add the rows of another scene, turned from +z towards +x by `heading` and moved."""
         cos, sin = math.cos(heading), math.sin(heading)
         placed = model.copy()
-        x, z = model[:, 0:12:3], model[:, 2:12:3]
-        placed[:, 0:12:3] = cos * x + sin * z + spot[0]
-        placed[:, 2:12:3] = cos * z - sin * x + spot[1]
+        x, z = model[:, XS], model[:, ZS]
+        placed[:, XS] = cos * x + sin * z + spot[0]
+        placed[:, ZS] = cos * z - sin * x + spot[1]
         self._models.append(placed)
 
     def rows(self) -> Floats:
+        """One row of `COLUMNS` numbers for each face."""
         own = np.array(self._rows, np.float32).reshape(-1, COLUMNS)
         return np.concatenate([own, *self._models])
 

@@ -8,11 +8,12 @@ from PIL import Image, ImageChops, ImageFilter
 
 from domains.simulators.streets import noise
 from domains.simulators.streets.atmosphere import Atmosphere
-from domains.simulators.streets.colours import pick, planes
+from domains.simulators.streets.colours import planes
 from domains.simulators.streets.noise import Floats
 
 # The range of the mean grey, outside the sky, that the exposure aims for.
-EXPOSURE = {"day": (60, 125), "dusk": (22, 55), "night": (18, 40)}
+EXPOSURE = {"day": (60, 125), "dusk": (20, 50), "night": (18, 40)}
+LEAST_DAYLIGHT_GAIN = 0.85  # Any less, and a bright street turns its sky dark.
 GRAIN = {"day": 1.5, "dusk": 1.5, "night": 3.5}
 REFERENCE_HEIGHT = 144  # Glare and rain are sized for frames of this height, and scale from it.
 
@@ -32,13 +33,13 @@ def develop(
 
     metered = float(grey[~is_sky].mean()) if not is_sky.all() else 128
     gain = rng.uniform(*EXPOSURE[air.light]) / metered
-    off_centre = (x / width - 0.5) ** 2 + (y / height - 0.5) ** 2
-    vignette = 1 - rng.uniform(0, 0.5) * off_centre
-    # Exposure follows the scene only part of the way, so a dull day keeps a bright sky.
-    gain = max(gain, 0.85) if air.light == "day" and air.weather != "fog" else gain
-    image *= planes(pick(rng, [(gain, gain, gain)], 0)) * vignette
-    pivot = metered * gain
-    image = pivot * (np.maximum(image, 0) / pivot) ** rng.uniform(0.9, 1.3)
+    if air.light == "day" and air.weather != "fog":
+        gain = max(gain, LEAST_DAYLIGHT_GAIN)
+    white_balance = planes((rng.uniform(0.95, 1.04), 1, rng.uniform(0.96, 1.05)))
+    vignette = 1 - rng.uniform(0, 0.5) * ((x / width - 0.5) ** 2 + (y / height - 0.5) ** 2)
+    image *= gain * white_balance * vignette
+    mid_grey, contrast, flare = metered * gain, rng.uniform(0.9, 1.3), rng.uniform(0, 9)
+    image = mid_grey * (np.maximum(image, 0) / mid_grey) ** contrast + flare
 
     bands = [Image.fromarray(band) for band in image.clip(0, 255).astype(np.uint8)]
     picture = _lens(rng, Image.merge("RGB", bands), scale)

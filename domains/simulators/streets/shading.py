@@ -1,6 +1,7 @@
 """Turns a scene into light at the lens, and into classes."""
 
 from dataclasses import replace
+from functools import reduce
 from random import Random
 
 import numpy as np
@@ -43,11 +44,15 @@ def _ground(
     rng: Random, road: Road, faces: Faces, camera: Camera, air: Atmosphere
 ) -> tuple[Floats, NDArray[np.uint8]]:
     colour, labels = paint_ground(rng, road, camera)
-    step_x, step_y, _ = camera.rays()
+    step_x, step_y, step_z = camera.rays()
     depth = camera.elevation / -step_y
     light = planes(air.ambient)
     if any(air.sunlight):
-        light = light + planes(air.sunlight) * air.sun[1] ** 0.5 * _sunlit(faces, camera, air)
+        # Asphalt glares where the camera looks towards the sun.
+        sunward = (step_x * air.sun[0] + step_z * air.sun[2]) / np.hypot(step_x, step_z)
+        glare = 1.2 * np.maximum(sunward, 0) ** 6
+        sunshine = (air.sun[1] ** 0.5 + glare) * _sunlit(faces, camera, air)
+        light = light + planes(air.sunlight) * sunshine
     if air.light == "night":
         beam = np.exp(-depth / 14 - 8 * (step_x - camera.yaw) ** 2)
         light = light + planes(HEADLIGHTS) * 1.5 * beam
@@ -73,42 +78,33 @@ def _sunlit(faces: Faces, camera: Camera, air: Atmosphere) -> Floats:
 def _faces(rng: Random, raster: Raster, air: Atmosphere) -> tuple[Floats, Floats]:
     """The colour of the faces in each pixel, and the share of the pixel that they cover."""
     fine = raster.camera
-    pixel = np.flatnonzero(raster.seen)
-    key = raster.seen.take(pixel)
+    hit = np.flatnonzero(raster.seen)
+    key = raster.seen.take(hit)
     face = key & FACE_BITS
-    texel = atlas().colour.take(raster.texels(pixel, key)).view(np.uint8).reshape(-1, 4)
-    light, reflection = _face_light(rng, raster.faces, fine, air)
-    glow = texel[:, 3] * np.float32(air.glow / 255)
-
-    # Red, green, blue, depth and 1 for each sample, summed over each pixel.
     samples = np.zeros(fine.height * fine.width, np.float32)
 
-    def summed(values: Floats | float) -> Floats:
-        samples[pixel] = values
-        grid = samples.reshape(fine.height, fine.width)
-        rows = sum((grid[row::SAMPLES] for row in range(1, SAMPLES)), grid[::SAMPLES])
-        return sum((rows[:, at::SAMPLES] for at in range(1, SAMPLES)), rows[:, ::SAMPLES])
+    def sum_in_each_pixel(values: Floats | float) -> Floats:
+        samples[hit] = values
+        rows = samples.reshape(-1, SAMPLES, fine.width).sum(axis=1)
+        return reduce(np.add, (rows[:, column::SAMPLES] for column in range(SAMPLES)))
 
-    count = summed(1)
-    share = 1 / np.maximum(count, 1)
-    colour = np.stack(
-        [
-            summed(
-                texel[:, c] * (light[c].take(face) + glow * raster.faces.tint[c].take(face))
-                + reflection[c].take(face)
-            )
-            for c in range(3)
-        ]
-    )
-    depth = summed(depth_of(key)) * share
-    colour *= share * _local_light(rng, depth, fine, air)
-    return air.veil(colour, depth), count / SAMPLES**2
+    texel = atlas().colour.take(raster.texels(hit, key)).view(np.uint8).reshape(-1, 4).T
+    glow = texel[3] * np.float32(air.glow / 255)
+    light, reflection = _face_light(raster.faces, fine, air)
+    bands = []
+    for band, tint in enumerate(raster.faces.tint):
+        lit = texel[band] * tint.take(face) * (light[band].take(face) + glow)
+        bands.append(sum_in_each_pixel(lit + reflection[band].take(face)))
+
+    hits = sum_in_each_pixel(1)
+    weight = 1 / np.maximum(hits, 1)
+    depth = sum_in_each_pixel(depth_of(key)) * weight
+    colour = np.stack(bands) * (weight * _local_light(rng, depth, fine, air))
+    return air.veil(colour, depth), hits / SAMPLES**2
 
 
-def _face_light(
-    rng: Random, faces: Faces, camera: Camera, air: Atmosphere
-) -> tuple[Floats, Floats]:
-    """For each face, what multiplies its texels, and the reflection of the sky that is added."""
+def _face_light(faces: Faces, camera: Camera, air: Atmosphere) -> tuple[Floats, Floats]:
+    """For each face, the light that falls on it, and the light of the sky that it mirrors."""
     a, b, c, d = faces.corners.swapaxes(0, 1)
     normal, to_eye = cross(c - a, d - b), camera.position[:, None] - (a + c) / 2
     normal /= np.linalg.norm(normal, axis=0) + 1e-9
@@ -119,8 +115,8 @@ def _face_light(
     sunward = np.where(faces.label == LABEL["vegetation"], 0.25 + 0.5 * sunward, sunward)
     skyward = 0.85 + 0.2 * normal[1] + 0.1 * normal[0] * air.sun[0]
     light = planes(air.ambient)[:, 0] * skyward + planes(air.sunlight)[:, 0] * sunward
-    mirror = 0.03 + 0.3 * np.maximum(normal[1], 0) ** 2 + 0.15 * (1 - np.abs(facing)) ** 3
-    return faces.tint * light, planes(air.horizon)[:, 0] * (faces.gloss * mirror)
+    mirror = 0.06 + 0.3 * np.maximum(normal[1], 0) ** 2 + 0.15 * (1 - np.abs(facing)) ** 3
+    return light, planes(air.horizon)[:, 0] * (faces.gloss * mirror)
 
 
 def _local_light(rng: Random, depth: Floats, fine: Camera, air: Atmosphere) -> Floats:
@@ -129,6 +125,6 @@ def _local_light(rng: Random, depth: Floats, fine: Camera, air: Atmosphere) -> F
     y = fine.elevation + depth * step_y[::SAMPLES]
     along = depth * (step_x + step_z)[::SAMPLES]
     patches = noise.sample(rng, 2.2, 3 * along, 4 * y + along)
-    contrast = 0.3 if air.light == "night" else rng.uniform(0.05, 0.2)
+    contrast = 0.3 if air.light == "night" else rng.uniform(0.06, 0.25)
     gloom = rng.uniform(0.05, 0.4) / (1 + np.maximum(y, 0) / 3)
     return np.exp(contrast * patches) * (1.1 - gloom)

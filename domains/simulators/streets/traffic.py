@@ -8,10 +8,11 @@ from domains.simulators.streets.road import PARKING_WIDTH, Road
 from domains.simulators.streets.roadside import spaced
 from domains.simulators.streets.scene import UNTINTED, Scene, Spot
 
-PARKED = {"hatchback": 8, "saloon": 5, "estate": 5, "van": 2}
+PARKED: dict[str, float] = {"hatchback": 8, "saloon": 5, "estate": 5, "van": 2}
 MOVING = PARKED | {"truck": 1.3, "bus": 1.3, "tram": 0.2}
-# The mean numbers of people on a sidewalk, and of riders on the road.
-CROWDS = {"city": (4.5, 1.2), "suburb": (1.8, 0.8), "country": (0.4, 0.25)}
+# About how many people are on a sidewalk, and riders on the road. Both are more than life, since a
+# learner sees so few pixels of them.
+CROWDS = {"city": (7, 1.8), "suburb": (3, 1.2), "country": (0.6, 0.4)}
 FAR = 75
 
 
@@ -31,7 +32,8 @@ def _queue(
     scene: Scene, odds: dict[str, float], start: float, end: float, gap: float
 ) -> list[tuple[str, float]]:
     """Kinds of vehicle and their middles, in a line with a mean of `gap` between them."""
-    rng, queue = scene.rng, []
+    rng = scene.rng
+    queue: list[tuple[str, float]] = []
     while True:
         [kind] = rng.choices(list(odds), list(odds.values()))
         length = vehicles.SHAPES[kind].length
@@ -43,7 +45,7 @@ def _queue(
 
 def _drive(scene: Scene, road: Road) -> None:
     rng = scene.rng
-    gap = rng.choice([7, 18, 35, 70]) * (2 if road.place == "country" else 1)
+    gap = rng.choice([9, 25, 50, 100]) * (2 if road.place == "country" else 1)
     for lane in range(road.lanes):
         x, oncoming = road.lane_middle(lane), lane >= road.lanes / 2
         start = 4 if abs(x - scene.eye[0]) < 2.2 else 0
@@ -68,7 +70,7 @@ def _park(scene: Scene, road: Road) -> None:
 
 def _walk(scene: Scene, road: Road) -> None:
     rng, (crowd, _) = scene.rng, CROWDS[road.place]
-    reach, spots = 45, []
+    reach, spots = 38, []
     for kerb in road.kerbs():
         if not kerb.side.sidewalk:
             continue
@@ -80,7 +82,7 @@ def _walk(scene: Scene, road: Road) -> None:
             parked = kerb.spot(rng.uniform(0, min(kerb.length, reach)), kerb.margin - 0.4)
             scene.cutout("bicycle", "bicycle_side", parked, 1.5, 1.75)
     if rng.random() < crowd / 15:
-        z = rng.uniform(6, 22)
+        z = rng.triangular(4.5, 22, 6)
         crossing = range(rng.randint(1, 3))
         spots += [(rng.uniform(-1, 1) * road.half_width, z + rng.random()) for _ in crossing]
     for spot in spots:
@@ -95,7 +97,7 @@ def _ride(scene: Scene, road: Road) -> None:
         view = "side" if rng.random() < 0.2 else "end"
         side = road.keeps if rng.random() < 0.7 else -road.keeps
         x = side * (road.half_width - rng.uniform(0.2, 1.4))
-        z = min(rng.triangular(4.5, 35, 6), road.length - 1)
+        z = min(rng.triangular(4, 28, 5), road.length - 1)
         size = rng.uniform(1.65, 1.85)
         half, tint = rng.choice([-0.53, 0.53]) * size, pick(rng, [UNTINTED], 0.3)
         for label, at in (("rider", z), (machine, z + 0.03)):

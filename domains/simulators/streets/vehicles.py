@@ -7,19 +7,20 @@ from random import Random
 
 from domains.simulators.streets.colours import AMBER, BLACK, RED, WHITE, Colour, pick, shade
 from domains.simulators.streets.noise import Floats
-from domains.simulators.streets.scene import UNTINTED, Corner, Scene
+from domains.simulators.streets.scene import CORNERS, UNTINTED, Corner, Scene
 
-PAINTS = [
+PAINTS: list[Colour] = [
     *[(28, 29, 33), (170, 174, 180), (235, 236, 238), (88, 92, 98)] * 3,
     *[(36, 48, 88), (150, 32, 34), (70, 100, 145), (44, 66, 58), (84, 30, 36), (150, 142, 125)],
 ]
+LIVERIES = [WHITE, WHITE, RED, AMBER, (60, 110, 165), (50, 105, 75)]
 VARIANTS = 40
 SILL = 0.22
 
 
 @dataclass(frozen=True)
 class Shape:
-    """In metres. The cabin's four insets are measured from the ends of the body."""
+    """In metres. Bonnet, windscreen, boot and rear window are each a length along the body."""
 
     label: str
     length: float
@@ -34,21 +35,24 @@ class Shape:
     load: float = 0  # The height of a box behind the cabin.
 
 
+# fmt: off
 SHAPES = {
-    "hatchback": Shape("car", 3.9, 1.7, 0.92, 1.47, 0.9, 0.75, 0.08, 0.45),
-    "saloon": Shape("car", 4.6, 1.8, 0.92, 1.43, 1.15, 0.8, 0.6, 0.7),
-    "estate": Shape("car", 4.6, 1.85, 1.05, 1.65, 1.1, 0.7, 0.08, 0.35, panes=3),
-    "van": Shape("car", 5.0, 1.95, 1.25, 2.0, 0.7, 0.65, 0.03, 0.1, panes=3),
-    "truck": Shape("truck", 7.5, 2.35, 1.6, 2.6, 0.05, 0.25, 5.6, 0, panes=1, load=3.4),
-    "bus": Shape("bus", 11, 2.5, 1.45, 3.1, 0.02, 0.2, 0.02, 0.08, panes=7),
-    "tram": Shape("train", 24, 2.4, 1.3, 3.3, 0.05, 0.6, 0.05, 0.6, panes=14),
+    #                  label  length width  belt  roof bonnet screen  boot window
+    "hatchback": Shape("car",    3.9, 1.70, 0.92, 1.47,  0.90,  0.75, 0.08,  0.45),
+    "saloon":    Shape("car",    4.6, 1.80, 0.92, 1.43,  1.15,  0.80, 0.60,  0.70),
+    "estate":    Shape("car",    4.6, 1.85, 1.05, 1.65,  1.10,  0.70, 0.08,  0.35, panes=3),
+    "van":       Shape("car",    5.0, 1.95, 1.25, 2.00,  0.70,  0.65, 0.03,  0.10, panes=3),
+    "truck":     Shape("truck",  7.5, 2.35, 1.60, 2.60,  0.05,  0.25, 5.60,  0.00, load=3.4),
+    "bus":       Shape("bus",   11.0, 2.50, 1.45, 3.10,  0.02,  0.20, 0.02,  0.08, panes=7),
+    "tram":      Shape("train", 24.0, 2.40, 1.30, 3.30,  0.05,  0.60, 0.05,  0.60, panes=14),
 }
+# fmt: on
 
 
 @cache
 def model(kind: str, variant: int) -> Floats:
     shape, scene = SHAPES[kind], Scene(Random(f"{kind} {variant}"))
-    paint = pick(scene.rng, PAINTS if shape.label == "car" else [WHITE, *PAINTS[-7:]], 0.12)
+    paint = pick(scene.rng, PAINTS if shape.label == "car" else LIVERIES, 0.12)
     _body(scene, shape, paint)
     _ends(scene, shape)
     _undercarriage(scene, shape, paint)
@@ -58,7 +62,7 @@ def model(kind: str, variant: int) -> Floats:
         for corners in _band(*rings):
             scene.face(shape.label, scene.tile("plain"), corners, pick(scene.rng, [WHITE], 0.1))
     rows = scene.rows()
-    rows[:, :12] *= scene.rng.uniform(0.94, 1.06)
+    rows[:, CORNERS] *= scene.rng.uniform(0.94, 1.06)
     return rows
 
 
@@ -89,13 +93,15 @@ def _body(scene: Scene, shape: Shape, paint: Colour) -> None:
     ]
     panel, glass = scene.tile("bodywork"), scene.tile("glass")
     bumper = shade(paint, 0.7) if rng.random() < 0.7 else (45, 45, 48)
-    for level, (low, high) in enumerate(pairwise(rings)):
+    parts = ("bumper", "doors", "bonnet", "cabin", "roof")
+    for part, (low, high) in zip(parts, pairwise(rings), strict=True):
         for side, corners in enumerate(_band(low, high)):
-            if level == 3 and side % 2 == 0:
+            if part == "cabin" and side % 2 == 0:
                 panes = shape.panes if side % 4 else 1
                 scene.face(shape.label, glass, corners, UNTINTED, (panes, 1), gloss=0.6)
             else:
-                scene.face(shape.label, panel, corners, paint if level else bumper, gloss=0.5)
+                tint = bumper if part == "bumper" else paint
+                scene.face(shape.label, panel, corners, tint, gloss=0.5)
     top = rings[-1]
     scene.face(shape.label, panel, (top[0], top[1], top[4], top[5]), paint, gloss=0.5)
 

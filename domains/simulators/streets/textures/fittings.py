@@ -79,7 +79,9 @@ def bodywork(rng: Random) -> Canvas:
     """A panel that mirrors the ground below and the sky above, with a crease."""
     crease = np.abs(Y - rng.uniform(0.3, 0.8)) < 0.04
     gain = 0.78 + 0.25 * Y + np.float32(rng.uniform(-0.4, 0.15)) * crease
-    return Canvas(WHITE).light(gain).mottle(rng, 0.1, 2.4)
+    canvas = Canvas(WHITE)
+    canvas.line([(0.48, 0), (0.48, 1)], 0.008, shade(WHITE, 0.4))  # The gap between doors.
+    return canvas.light(gain).mottle(rng, rng.uniform(0.08, 0.22), 2.4)
 
 
 def glass(rng: Random) -> Canvas:
@@ -88,7 +90,7 @@ def glass(rng: Random) -> Canvas:
     canvas.box(0.04, 0.08, 0.96, 0.94, pick(rng, [(40, 46, 52), (30, 32, 35), (75, 88, 98)]))
     for x in (0.28, 0.72):
         canvas.oval(x, 0.2, 0.1, 0.35, (24, 24, 26))
-    return canvas.light(0.7 + 0.7 * Y).mottle(rng, 0.3, 2.4)
+    return canvas.light(0.7 + 0.7 * Y).mottle(rng, rng.uniform(0.2, 0.5), 2.4)
 
 
 def wheel(rng: Random) -> Canvas:

@@ -42,20 +42,21 @@ def facade(rng: Random) -> Canvas:
     canvas = wall(rng)
     bays = rng.choice([2, 2, 3, 3, 4])
     ribbon = rng.random() < 0.2
-    half = (0.47 if ribbon else rng.uniform(0.16, 0.3)) / bays
-    trim = pick(rng, [WHITE, WHITE, STEEL, (60, 55, 50)], 0.1)
+    half = (0.47 if ribbon else rng.uniform(0.12, 0.3)) / bays
+    trim = pick(rng, [WHITE, WHITE, STEEL, WOOD, (60, 55, 50)], 0.1)
     tall, ledge, balcony = rng.uniform(0.2, 0.32), rng.random() < 0.5, rng.random() < 0.15
     for floor in (0, 0.5):
         if ledge:
             canvas.box(0, floor, 1, floor + 0.02, (55, 52, 50))
             canvas.box(0, floor + 0.02, 1, floor + 0.045, trim)
         for bay in range(bays):
-            _window(canvas, rng, (bay + 0.5) / bays, half, floor + 0.13, tall, trim)
+            if ribbon or rng.random() < 0.85:
+                _window(canvas, rng, (bay + 0.5) / bays, half, floor + 0.13, tall, trim)
         if balcony:
             canvas.box(0.05, floor + 0.05, 0.7, floor + 0.19, shade(trim, 0.8))
     if rng.random() < 0.5:
         canvas.box(0, 0, 0.015, 1, BLACK)  # A drainpipe.
-    return canvas.mottle(rng, 0.08, 1.8)
+    return canvas.mottle(rng, rng.uniform(0.05, 0.25), 1.8)
 
 
 def shopfront(rng: Random) -> Canvas:
@@ -83,6 +84,7 @@ def roof(rng: Random) -> Canvas:
 def fence(rng: Random) -> Canvas:
     """One panel, from post to post: railings, pickets, boards, rails or wire."""
     canvas = Canvas()
+    # The count of slats, the share of the width that they fill, and the heights of the rails.
     slats, filled, rails, paints = rng.choice(
         [
             (14, 0.2, (0.1, 0.88), [BLACK, BLACK, STEEL, GREEN]),

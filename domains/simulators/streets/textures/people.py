@@ -1,6 +1,8 @@
-"""Tiles for people and what they ride. A tile is as wide as it is tall, so limbs keep their width."""
+"""Tiles for people and what they ride. Each is drawn to scale, in the middle of a square."""
 
 from random import Random
+
+import numpy as np
 
 from domains.simulators.streets.colours import (
     BLACK,
@@ -71,8 +73,9 @@ def bicycle_side(rng: Random) -> Canvas:
         (0.7, 0.5),
     )
     for x, y in (rear, front):
-        from_hub = ((X - x) ** 2 + (Y - y) ** 2) ** 0.5
-        canvas.wash(BLACK, X * 0 + 1, (from_hub < 0.19) * (0.15 + (from_hub > 0.16)).astype("f4"))
+        from_hub = np.hypot(X - x, Y - y)
+        spokes_and_tyre = np.select([from_hub < 0.16, from_hub < 0.19], [0.15, 1])
+        canvas.wash(BLACK, np.ones_like(X), spokes_and_tyre)
         canvas.enclose(from_hub < 0.19)
     canvas.line([crank, rear, saddle, crank, stem, saddle], 0.025, paint)
     canvas.line([front, stem, (0.68, 0.58), (0.75, 0.58)], 0.025, paint)
