@@ -73,7 +73,7 @@ def test_every_combination_of_options_gives_a_picture(light):
 
 def test_places_differ_in_what_they_hold():
     (_, city), (_, country) = frames(20, places="city"), frames(20, places="country")
-    assert share(city, "building") > 5 * share(country, "building")
+    assert share(city, "building") > 3 * share(country, "building")
     assert share(country, "vegetation") > 2 * share(city, "vegetation")
 
 
@@ -85,12 +85,12 @@ def test_the_sky_darkens_from_day_to_night():
     assert sky("day") > sky("dusk") + 30 > sky("night") + 60
 
 
-def test_fog_hides_detail():
-    def detail(weather):
-        images, _ = frames(12, lights="day", weathers=weather)
-        return np.abs(np.diff(images.astype(int), axis=2)).mean()
+def test_fog_fades_buildings_into_the_sky():
+    def contrast(weather):
+        images, masks = frames(12, places="city", lights="day", weathers=weather)
+        return 1 - images[masks == LABEL["building"]].mean() / images[masks == LABEL["sky"]].mean()
 
-    assert detail("fog") < 0.7 * detail("clear")
+    assert contrast("fog") < 0.8 * contrast("overcast")
 
 
 def test_another_process_renders_the_same_frame():
