@@ -20,13 +20,13 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 Singles = NDArray[np.float32]
-# search(rows, queries) is queries @ vectors[rows].T, in full float32.
+# search(rows, queries) is vectors[rows] @ queries.T, in full float32.
 Search = Callable[[Rows, Singles], Singles]
 
 # A thread is worth waking for this many multiplications.
 THREAD_VALUES = 1 << 21
 # Scattered rows are gathered this many values at a time: a cache's worth, or enough to fill a GPU.
-GATHER_VALUES = {"cpu": 1 << 19, "cuda": 1 << 26}
+GATHER_VALUES = {"cpu": 1 << 18, "cuda": 1 << 26}
 
 
 @dataclass(frozen=True)
@@ -41,64 +41,54 @@ class Backend:
 @contextmanager
 def _faiss_cpu(vectors: Singles) -> Iterator[Search]:
     """Scan rows where they lie: an index would copy the pool, and each shortlist again."""
-    import faiss
-
-    pointer, width, threads = faiss.swig_ptr, vectors.shape[1], faiss.omp_get_max_threads()
-
-    def scan(rows: Rows, queries: Singles, out: Singles) -> None:
-        # A row meets every query in turn, so it comes from memory once.
-        which, rows = np.tile(np.arange(len(queries)), len(rows)), rows.repeat(len(queries))
-        faiss.pairwise_indexed_inner_product(
-            width, len(rows), *map(pointer, (queries, which, vectors, rows, out))
-        )
+    faiss = import_module("faiss")
 
     def search(rows: Rows, queries: Singles) -> Singles:
-        out = np.empty((len(rows), len(queries)), np.float32)
-        step = max(-(-len(rows) // threads), THREAD_VALUES // queries.size, 1)
-        others = [
-            workers.submit(scan, rows[start : start + step], queries, out[start : start + step])
-            for start in range(step, len(rows), step)
-        ]
-        scan(rows[:step], queries, out[:step])
-        for other in others:
-            other.result()
-        return out.T
+        # A row meets every query in turn, so it comes from memory once.
+        found = np.empty((len(rows), len(queries)), np.float32)
+        which, rows = np.tile(np.arange(len(queries)), len(rows)), rows.repeat(len(queries))
+        pointers = map(faiss.swig_ptr, (queries, which, vectors, rows, found))
+        faiss.pairwise_indexed_inner_product(vectors.shape[1], len(rows), *pointers)
+        return found
 
-    # Between searches, OpenMP's threads would spin on the cores that NumPy needs. So the rows are
-    # shared among threads that sleep instead. The setting is local to the thread that makes it.
-    faiss.omp_set_num_threads(1)
-    try:
-        with ThreadPoolExecutor(threads, "search", faiss.omp_set_num_threads, (1,)) as workers:
-            yield search
-    finally:
-        faiss.omp_set_num_threads(threads)
+    with _threaded(search, faiss.omp_get_max_threads(), faiss.omp_set_num_threads) as threaded:
+        yield threaded
 
 
 @contextmanager
 def _faiss_gpu(vectors: Singles) -> Iterator[Search]:
     """Ask for all inner products, since a k-nearest search on the GPU stops at k = 2048."""
-    import faiss
-    import faiss.contrib.torch_utils  # Lets FAISS read tensors that stay on the device.
-
+    faiss = import_module("faiss")
+    import_module("faiss.contrib.torch_utils")  # Lets FAISS read tensors that stay on the device.
     resources = faiss.StandardGpuResources()
     products = partial(faiss.pairwise_distance_gpu, resources, metric=faiss.METRIC_INNER_PRODUCT)
     yield _tensor_search(vectors, "cuda", products)
 
 
 @contextmanager
-def _torch(vectors: Singles, device: str) -> Iterator[Search]:
+def _torch_cpu(vectors: Singles) -> Iterator[Search]:
     import torch
 
-    def products(queries: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
-        # Matrix-vector products stay in full float32 where a caller has allowed TF32 or autocast.
-        with torch.autocast(device, enabled=False):
-            return torch.stack([rows.mv(query) for query in queries])
+    search = _tensor_search(vectors, "cpu", _torch_products)
+    with _threaded(search, torch.get_num_threads(), torch.set_num_threads) as threaded:
+        yield threaded
 
-    yield _tensor_search(vectors, device, products)
+
+@contextmanager
+def _torch_cuda(vectors: Singles) -> Iterator[Search]:
+    yield _tensor_search(vectors, "cuda", _torch_products)
+
+
+def _torch_products(queries: "Tensor", rows: "Tensor") -> "Tensor":
+    import torch
+
+    # A caller's training set-up may allow half precision, or TF32 in matrix-matrix products.
+    with torch.autocast(rows.device.type, enabled=False):
+        return torch.stack([rows.mv(query) for query in queries])
 
 
 def _tensor_search(
-    vectors: Singles, device: str, products: "Callable[[Tensor, Tensor], Tensor]"
+    vectors: Singles, device: str, products: Callable[["Tensor", "Tensor"], "Tensor"]
 ) -> Search:
     import torch
 
@@ -109,14 +99,31 @@ def _tensor_search(
 
     def search(rows: Rows, queries: Singles) -> Singles:
         indices, batch = torch.from_numpy(rows).to(device), torch.from_numpy(queries).to(device)
-        if len(queries) == 1 and 2 * len(rows) > len(pool):
-            found = products(batch, pool)[:, indices]
-        else:
-            blocks = (pool.index_select(0, block) for block in indices.split(block_rows))
-            found = torch.cat([products(batch, block) for block in blocks], dim=1)
-        return found.cpu().numpy()
+        found = [products(batch, pool.index_select(0, part)) for part in indices.split(block_rows)]
+        return torch.cat(found, dim=1).cpu().numpy().T
 
     return search
+
+
+@contextmanager
+def _threaded(search: Search, threads: int, set_threads: Callable[[int], None]) -> Iterator[Search]:
+    """Share a search's rows among threads that sleep when idle.
+
+    A library's own OpenMP threads would spin between searches, on the cores that NumPy needs.
+    """
+
+    def shared(rows: Rows, queries: Singles) -> Singles:
+        step = max(-(-len(rows) // threads), THREAD_VALUES // queries.size, 1)
+        starts = range(step, len(rows), step)
+        others = [workers.submit(search, rows[start : start + step], queries) for start in starts]
+        return np.concatenate([search(rows[:step], queries), *(other.result() for other in others)])
+
+    set_threads(1)
+    try:
+        with ThreadPoolExecutor(threads, initializer=set_threads, initargs=(1,)) as workers:
+            yield shared
+    finally:
+        set_threads(threads)
 
 
 @cache
@@ -141,8 +148,8 @@ def _has_faiss_gpu() -> bool:
 BACKENDS = {
     "faiss-gpu": Backend("the faiss-gpu package and a CUDA device", _has_faiss_gpu, _faiss_gpu),
     "faiss-cpu": Backend("the faiss-cpu package", lambda: bool(_library("faiss")), _faiss_cpu),
-    "torch-cuda": Backend("a CUDA device", _has_cuda, partial(_torch, device="cuda")),
-    "torch-cpu": Backend("torch", lambda: bool(_library("torch")), partial(_torch, device="cpu")),
+    "torch-cuda": Backend("a CUDA device", _has_cuda, _torch_cuda),
+    "torch-cpu": Backend("torch", lambda: bool(_library("torch")), _torch_cpu),
 }
 
 

@@ -49,15 +49,16 @@ class Candidates:
         return (slice(start, start + step) for start in range(0, count, step))
 
     def _measure(self) -> None:
-        probe = np.random.default_rng(0).standard_normal(self.width) / self.width
+        probe = np.random.default_rng(0).standard_normal(self.width)
         for block in self.blocks(self.size):
             vectors = self._features[block].astype(np.float64, order="C")
             lengths = _lengths(vectors, block.start)
             self.blank[block] = blank = lengths == 0
             lengths[blank] = 1
             self._lengths[block] = lengths
-            self.fingerprints[block] = np.vecdot(vectors, probe) / lengths
-            self.total += (1 / lengths) @ vectors
+            vectors /= lengths[:, None]
+            self.fingerprints[block] = np.vecdot(vectors, probe)
+            self.total += np.ones(len(vectors)) @ vectors
 
     def _searchable(self) -> tuple[NDArray[np.float32], Floats]:
         features = self._features
@@ -82,7 +83,6 @@ def _lengths(vectors: Floats, first_row: int) -> Floats:
     if not np.isfinite(lengths).all():
         row = first_row + np.isfinite(lengths).argmin()
         raise SelectionError(f"features: row {row} holds a NaN or an infinite value")
-    lengths[lengths < np.finfo(np.float64).tiny] = 0
     return lengths
 
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +17,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from selection.errors import SelectionError
 
-Chunk = str | os.PathLike[str] | pa.Table
+Chunk: TypeAlias = str | os.PathLike[str] | pa.Table
 
 COLUMNS = ["id", "embedding", "score"]
 # Few enough that a batch is decoded, checked and copied while it is still in the cache.

@@ -17,7 +17,7 @@ from selection.streak import Streak, leading, play
 
 # These decide the speed alone, never the picks.
 NARROWING = 5  # Each shortlist is this many times shorter than the one around it,
-SHORTEST, LONGEST = 112, 512  # and the innermost one's size moves between these.
+SHORTEST, LONGEST = 96, 512  # and the innermost one's size moves between these.
 STALL = 4  # Bounds that last for fewer picks than this do not repay their search.
 AUDIT_SIZE, AUDIT_STEPS, AUDIT_ROUNDS = 256, 6, 64
 
@@ -126,7 +126,7 @@ class Ranking:
             streak = self._play(groups[kept], AUDIT_STEPS)
             residuals = self.residual - streak.vectors.cumsum(axis=0)
             found = self.search(groups, _direction(residuals).astype(np.float32))
-            later = np.multiply(found, weights, order="C")
+            later = np.multiply(found.T, weights, order="C")
             inside = later[:, kept]
             later[:, kept] = -np.inf
             rivals = (later.max(axis=1) + slack) * np.linalg.norm(residuals, axis=1)
@@ -139,8 +139,8 @@ class Ranking:
                 return
 
     def _cosines(self, rows: Rows, direction: Floats) -> Floats:
-        (products,) = self.search(rows, direction[None].astype(np.float32))
-        return products * self.candidates.scales[rows]
+        products = self.search(rows, direction[None].astype(np.float32))
+        return products[:, 0] * self.candidates.scales[rows]
 
     def _play(self, groups: Rows, steps: int) -> Streak:
         return play(self.candidates, self.remaining, groups, self.residual, steps)

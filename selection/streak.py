@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from selection.candidates import Candidates, Floats, Rows
 from selection.remaining import NONE, Remaining
@@ -63,9 +64,9 @@ def play(
     return Streak(groups[places], rows[:end], vectors[places], overlaps[:end], gains[:end])
 
 
-def leading(truths: np.ndarray) -> int:
+def leading(truths: ArrayLike) -> int:
     """How many are true before the first that is false."""
-    return len(truths) if truths.all() else int(truths.argmin())
+    return int(np.append(truths, False).argmin())
 
 
 def _gather(

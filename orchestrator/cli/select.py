@@ -1,6 +1,7 @@
 """`keepseg select`: selection alone, for embeddings made elsewhere."""
 
 import os
+from fractions import Fraction
 from pathlib import Path
 from typing import Annotated
 
@@ -51,7 +52,8 @@ def select(
             task = bar.add_task("Reading", total=None)
             candidates = read_pool([pool])
             size = len(candidates.scores)
-            budget = round(ratio * size)
+            # As a decimal, since 0.29 × 100 is just under 29 in binary.
+            budget = int(Fraction(str(ratio)) * size)
             bar.update(task, description="Selecting", total=budget)
             try:
                 picks = pick(
