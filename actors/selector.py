@@ -1,0 +1,18 @@
+"""The selector actor, which owns the FAISS index."""
+
+from collections.abc import Sequence
+
+import ray
+
+from actors.worker import Worker
+from selection import Picks, pick
+from selection.pool import Chunk, read_pool
+
+
+# It reserves no CPU, so it has a place even when trainers fill the cluster.
+@ray.remote(num_cpus=0, concurrency_groups={"watch": 1})
+class Selector(Worker):
+    def pick(self, chunks: Sequence["Chunk | ray.ObjectRef"], budget: int) -> Picks:
+        """Choose from a pool held as Parquet files, or as Arrow tables in the object store."""
+        pool = read_pool(ray.get(c) if isinstance(c, ray.ObjectRef) else c for c in chunks)
+        return pick(pool.features, pool.scores, budget, progress=self.site.progress)

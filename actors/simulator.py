@@ -1,0 +1,76 @@
+"""Simulator actors, which render batches ahead of the trainer that owns them."""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from learning.data import Batch
+from learning.simulation import Supply
+
+_AHEAD = 4
+
+
+# It reserves no CPU: it works while its trainer waits for the GPU, and can never be crowded out.
+@ray.remote(num_cpus=0)
+class Simulator:
+    def __init__(self) -> None:
+        self._stack = ExitStack()
+
+    def open(self, supply: Supply) -> None:
+        self._batches = self._stack.enter_context(supply.open())
+
+    def batch(self, number: int) -> Batch:
+        return self._batches(number)
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def __ray_shutdown__(self) -> None:
+        self.close()
+
+
+class Feed:
+    """Numbered batches, each ordered from the actors some steps before it is needed."""
+
+    def __init__(self, actors: list[Any], supply: Supply) -> None:
+        self.waited = 0.0
+        self._actors = actors
+        self._opening = [actor.open.remote(supply) for actor in actors]
+        self._ordered: dict[int, ray.ObjectRef] = {}
+
+    def __call__(self, number: int) -> Batch:
+        started = time.perf_counter()
+        for ahead in range(number, number + _AHEAD * len(self._actors)):
+            if ahead not in self._ordered:
+                self._ordered[ahead] = self._actors[ahead % len(self._actors)].batch.remote(ahead)
+        try:
+            ray.get(self._opening)
+            batch = ray.get(self._ordered.pop(number))
+        except ray.exceptions.RayTaskError as error:
+            raise error.cause from error
+        self.waited += time.perf_counter() - started
+        return batch
+
+
+class Simulators:
+    """A trainer's simulator actors, which stay on its node and outlive a stage."""
+
+    def __init__(self) -> None:
+        self._actors: list[Any] = []
+
+    @contextmanager
+    def feed(self, supply: Supply, count: int) -> Iterator[Feed]:
+        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+        while len(self._actors) < count:
+            self._actors.append(Simulator.options(scheduling_strategy=here).remote())  # type: ignore[attr-defined]
+        actors, self._actors = self._actors[:count], self._actors[count:]
+        try:
+            yield Feed(actors, supply)
+        finally:
+            with suppress(ray.exceptions.RayActorError):  # a dead one is not kept
+                ray.get([actor.close.remote() for actor in actors])
+                self._actors += actors

@@ -1,0 +1,48 @@
+"""What trainers and the selector share: they stay alive, and do one job at a time."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import ray
+
+from actors.simulator import Simulators
+
+T = TypeVar("T")
+
+
+@dataclass
+class Site:
+    """What a job may use where it runs."""
+
+    threads: int
+    gpu: bool
+    simulators: Simulators = field(default_factory=Simulators)
+    fraction: float = 0.0
+
+    def progress(self, done: int, total: int) -> None:
+        self.fraction = done / max(total, 1)
+
+
+@dataclass(frozen=True)
+class Address:
+    node: str
+    process: int
+
+
+class Worker:
+    def __init__(self, threads: int = 1, gpu: bool = False) -> None:
+        self.site = Site(threads, gpu)
+
+    def address(self) -> Address:
+        return Address(ray.get_runtime_context().get_node_id(), os.getpid())
+
+    def run(self, job: Callable[[Site], T]) -> T:
+        self.site.fraction = 0.0
+        return job(self.site)
+
+    @ray.method(concurrency_group="watch")
+    def fraction(self) -> float:
+        """How far the present job has come. Answered beside it, on another thread."""
+        return self.site.fraction

@@ -1,0 +1,86 @@
+"""Passes over a domain that learn nothing: scoring it, and scanning it for selection."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from domains.labels import IGNORE
+from learning.crops import pad
+from learning.data import Batch, Example, Examples, Rows, stack
+from learning.metrics import patch_scores
+from learning.network import Network, labels_of
+
+# A CPU is fastest while activations fit its cache, and a GPU when it is given much at once.
+_PIXELS_A_BATCH = {"cpu": 2**16, "cuda": 2**21}
+
+
+def _quiet(done: int, total: int) -> None:
+    pass
+
+
+@torch.no_grad()
+def confusion(
+    network: Network, examples: Examples, progress: Callable[[int, int], None] = _quiet
+) -> NDArray[np.int64]:
+    """Pixel counts over all the examples: truth down the rows, prediction across."""
+    total = torch.zeros(network.classes, network.classes, dtype=torch.long, device=network.device)
+    for counts in _confusions(network, examples, np.arange(len(examples)), progress):
+        total += counts.sum(0)
+    return total.cpu().numpy()
+
+
+@torch.no_grad()
+def scan(
+    network: Network, examples: Examples, rows: Rows, progress: Callable[[int, int], None] = _quiet
+) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
+    """Each row's mean encoder feature and its IoU, from one pass of the model."""
+    features: list[Tensor] = []
+    hook = network.module.encoder.register_forward_hook(
+        lambda module, images, maps: features.append(_last(maps).mean((2, 3), dtype=torch.float32))
+    )
+    with hook:
+        counts = _confusions(network, examples, rows, progress)
+        scores = [patch_scores(batch.cpu().numpy()) for batch in counts]
+    return torch.cat(features).cpu().numpy(), np.concatenate(scores)
+
+
+def _last(maps: list) -> Tensor:
+    # DPT's encoder returns its feature maps in a list, beside a list of prefix tokens.
+    return maps[-1] if isinstance(maps[-1], Tensor) else maps[0][-1]
+
+
+def _confusions(
+    network: Network, examples: Examples, rows: Rows, progress: Callable[[int, int], None]
+) -> Iterator[Tensor]:
+    """One confusion matrix for each row, a batch at a time."""
+    network.module.eval()
+    cells, done = network.classes**2, 0
+    for batch in _batches(network, (examples[row] for row in rows)):
+        predicted = labels_of(network(network.standardise(batch.images)))
+        truth = network.send(batch.masks).long()
+        count = len(truth)
+        cell = torch.where(truth == IGNORE, cells, truth * network.classes + predicted)
+        cell += torch.arange(count, device=network.device)[:, None, None] * (cells + 1)
+        counts = torch.bincount(cell.flatten(), minlength=count * (cells + 1)).view(count, -1)
+        yield counts[:, :cells].reshape(count, network.classes, network.classes)
+        done += count
+        progress(done, len(rows))
+
+
+def _batches(network: Network, examples: Iterable[Example]) -> Iterator[Batch]:
+    """Runs of equal size, each example padded to sides that the model can take."""
+    module = network.module
+    stride = module.encoder.output_stride if module.requires_divisible_input_shape else 1
+    waiting: list[Example] = []
+    for example in examples:
+        height, width = (-(-side // stride) * stride for side in example[1].shape)
+        full = (len(waiting) + 1) * height * width > _PIXELS_A_BATCH[network.device.type]
+        if waiting and (full or waiting[0][1].shape != (height, width)):
+            yield stack(waiting)
+            waiting = []
+        waiting.append(pad(example, height, width))
+    if waiting:
+        yield stack(waiting)

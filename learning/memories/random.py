@@ -1,0 +1,13 @@
+"""A uniform sample of the pool, mixed in as ER-PASS's memory is."""
+
+import numpy as np
+
+from learning.data import Rows
+from learning.memories import Candidates, Merged
+
+
+class Random(Merged):
+    scans = False
+
+    def rank(self, pool: Candidates, rng: np.random.Generator) -> Rows:
+        return rng.permutation(len(pool))

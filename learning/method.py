@@ -1,0 +1,155 @@
+"""The `method` section: a memory, a regulariser and a simulator, any of which may be absent."""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import Field, JsonValue, model_validator
+
+from domains.errors import suggest
+from domains.schema import Settings
+
+PARTS = ("memory", "regularizer", "simulator")
+BASELINES = ("finetune", "single", "joint")
+
+MEMORIES = {
+    "er": "learning.memories.er:ER",
+    "er-pass": "learning.memories.er_pass:ERPass",
+    "gain": "learning.memories.gain:Gain",
+    "random": "learning.memories.random:Random",
+    "score": "learning.memories.score:Score",
+}
+REGULARIZERS = {
+    "ewc": "learning.regularizers.ewc:EWC",
+    "lwf": "learning.regularizers.lwf:LwF",
+    "mas": "learning.regularizers.mas:MAS",
+}
+SIMULATORS = {
+    "carla": "domains.simulators.carla:Carla",
+    "frames": "domains.simulators.recorded:Recorded",
+    "streets": "domains.simulators.streets:Streets",
+}
+
+
+@dataclass(frozen=True)
+class Strength:
+    """A regulariser's usual λ, and the range that a search tries."""
+
+    default: float = 1.0
+    low: float = 1e-2
+    high: float = 1e2
+
+
+STRENGTHS = {
+    "ewc": Strength(10, 1, 1e5),
+    "lwf": Strength(2, 1e-2, 10),
+    "mas": Strength(1, 1e-3, 1e2),
+}
+
+
+class Part(Settings):
+    """A built-in name or `module:Class`, and the keyword arguments of that class."""
+
+    built_in: ClassVar[dict[str, str]]
+
+    name: str
+    options: dict[str, JsonValue] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _check_name(self) -> Self:
+        if ":" not in self.name and self.name not in self.built_in:
+            raise ValueError(
+                f"unknown name '{self.name}'. {suggest(self.name, self.built_in)} "
+                "Name a class of your own as module:Class."
+            )
+        return self
+
+    @property
+    def target(self) -> str:
+        return self.built_in.get(self.name, self.name)
+
+
+class Budget(Settings):
+    """How much of a pool is kept: a share of it, or a fixed count."""
+
+    ratio: float | None = Field(None, ge=0, le=1)
+    size: int | None = Field(None, ge=0)
+
+    def of(self, pool: int) -> int:
+        if self.size is not None:
+            return min(self.size, pool)
+        # As typed, so that 0.29 of 100 is 29 and not the 28.999... of binary arithmetic.
+        return math.floor(Fraction(str(self.ratio)) * pool)
+
+
+class MemorySettings(Budget, Part):
+    built_in = MEMORIES
+
+    @model_validator(mode="before")
+    @classmethod
+    def _take_one_budget(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        if given.get("ratio") is not None and given.get("size") is not None:
+            raise ValueError("give `ratio` or `size`, not both: set the other to null")
+        unset = given.get("ratio") is None and given.get("size") is None
+        return {**given, "ratio": 0.5} if unset else given
+
+    @property
+    def budget(self) -> Budget:
+        return Budget(ratio=self.ratio, size=self.size)
+
+
+class RegularizerSettings(Part):
+    built_in = REGULARIZERS
+
+    strength: float = Field(alias="lambda", ge=0)
+    every: int = Field(50, ge=1)
+    """Online, the batches between two refreshes of the teacher, anchor or importance."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _take_the_usual_strength(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        return {"lambda": STRENGTHS.get(str(given.get("name")), Strength()).default, **given}
+
+
+class Source(Part):
+    """Where simulated frames come from."""
+
+    built_in = SIMULATORS
+
+    name: str = "streets"
+    classes: dict[str, str] = Field(default_factory=dict)
+    frame: tuple[int, int] | None = None
+    """Height and width of a rendered frame, before it is scaled and cropped as real ones are."""
+
+
+class SimulatorSettings(Source):
+    ratio: float = Field(1.0, gt=0, le=100)
+
+
+class Pretraining(Settings):
+    """Epochs over a fixed set of simulated frames, before the first domain."""
+
+    simulator: Source = Source()
+    frames: int = Field(2000, ge=1)
+    epochs: int = Field(30, ge=1)
+
+
+class Method(Settings):
+    name: str
+    baseline: Literal["single", "joint"] | None = None
+    memory: MemorySettings | None = None
+    regularizer: RegularizerSettings | None = None
+    simulator: SimulatorSettings | None = None
+
+    @model_validator(mode="after")
+    def _check_baseline(self) -> Self:
+        if self.baseline and self.memory:
+            raise ValueError(f"'{self.baseline}' fixes what is trained on: remove the memory")
+        if self.baseline == "single" and self.regularizer:
+            raise ValueError("'single' has no earlier model to stay near: remove the regularizer")
+        return self

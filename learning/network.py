@@ -1,0 +1,109 @@
+"""An smp model on its device, in the layout and precision that are fastest there."""
+
+import copy
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, Self
+
+import segmentation_models_pytorch as smp
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from learning.settings import Blueprint, Precision
+
+Tensors = dict[str, Tensor]
+
+# ImageNet's statistics, which pretrained encoders expect. Other band counts take their average.
+_RGB_MEAN, _RGB_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_MEAN, _DEVIATION = 0.449, 0.226
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def resolve_precision(asked: Precision, device: torch.device) -> str:
+    """`auto` means 16 bits only where the hardware computes in them: emulation is slower."""
+    if asked != "auto":
+        return asked
+    if device.type == "cuda":
+        major, _ = torch.cuda.get_device_capability(device)
+        return "bf16" if major >= 8 else "fp16" if major == 7 else "fp32"
+    native = torch.cpu.get_capabilities()
+    return "bf16" if native.get("avx512_bf16") or native.get("amx_bf16") else "fp32"
+
+
+class Network:
+    """Standardises patches, and turns them into float32 logits: one for a binary task."""
+
+    def __init__(
+        self, blueprint: Blueprint, device: torch.device, pretrained: bool = False
+    ) -> None:
+        model = blueprint.model
+        weights: Any = model.weights if pretrained else None
+        module = smp.create_model(
+            model.arch,
+            model.encoder,
+            True if weights and model.encoder.startswith("tu-") else weights,
+            in_channels=blueprint.bands,
+            classes=1 if blueprint.classes == 2 else blueprint.classes,
+            **model.options,
+        )
+        self.module = module.to(device, memory_format=torch.channels_last)
+        self.device = device
+        self.classes = blueprint.classes
+        self.precision = resolve_precision(blueprint.precision, device)
+        self.passes: Counter[str] = Counter()
+        """Images that went forward, and backward, through this network and its frozen copies."""
+        rgb = blueprint.bands == 3
+        self._mean = torch.tensor(_RGB_MEAN if rgb else [_MEAN], device=device)
+        self._deviation = torch.tensor(_RGB_DEVIATION if rgb else [_DEVIATION], device=device)
+
+    def send(self, array: NDArray[Any]) -> Tensor:
+        """Copy an array to the device in its own type, without waiting for the device."""
+        tensor = torch.tensor(array)
+        if self.device.type == "cuda":
+            return tensor.pin_memory().to(self.device, non_blocking=True)
+        return tensor
+
+    def standardise(self, patches: NDArray[Any]) -> Tensor:
+        """N×H×W×bands integers as N×bands×H×W floats, which leaves them channels-last."""
+        stored = self.send(patches)
+        pixels = stored.float().div_(torch.iinfo(stored.dtype).max)
+        return pixels.sub_(self._mean).div_(self._deviation).permute(0, 3, 1, 2)
+
+    def __call__(self, images: Tensor) -> Tensor:
+        self.passes["forward"] += len(images)
+        if torch.is_grad_enabled():
+            self.passes["backward"] += len(images)
+        with torch.autocast(self.device.type, DTYPES[self.precision], self.precision != "fp32"):
+            return self.module(images).float()
+
+    def weights(self) -> Tensors:
+        return {name: value.clone() for name, value in self.module.state_dict().items()}
+
+    def load(self, weights: Mapping[str, Tensor]) -> Self:
+        self.module.load_state_dict(dict(weights))
+        return self
+
+    def frozen(self, weights: Mapping[str, Tensor]) -> "Network":
+        """A copy that holds these weights, in evaluation mode."""
+        twin = copy.copy(self)
+        twin.module = copy.deepcopy(self.module).eval().requires_grad_(False)
+        return twin.load(weights)
+
+
+def labels_of(logits: Tensor) -> Tensor:
+    """The predicted class of each pixel, N×H×W."""
+    return (logits[:, 0] > 0).long() if logits.shape[1] == 1 else logits.argmax(1)
+
+
+def section(tensors: Mapping[str, Tensor], prefix: str) -> Tensors:
+    """The tensors that `prefixed` filed under this prefix."""
+    start = f"{prefix}/"
+    return {name[len(start) :]: value for name, value in tensors.items() if name.startswith(start)}
+
+
+def prefixed(**sections: Mapping[str, Tensor]) -> Tensors:
+    """Several named groups of tensors as one flat mapping, which safetensors can hold."""
+    return {
+        f"{key}/{name}": value for key, group in sections.items() for name, value in group.items()
+    }

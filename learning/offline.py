@@ -1,0 +1,97 @@
+"""The offline loop: epochs over one stage's training set, keeping the best weights."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
+
+import numpy as np
+
+from learning.checkpoints import Checkpoints, resume, save_checkpoint
+from learning.crops import crops
+from learning.data import Batch, Dice, Examples, Rows, Use
+from learning.inference import confusion
+from learning.metrics import score
+from learning.settings import Train
+from learning.step import Learner
+
+Epoch = Callable[[np.random.Generator], Sequence[Sequence[Rows]]]
+"""Lays out an epoch: for each step, the rows of each of its batches."""
+
+
+@dataclass
+class History:
+    steps: int = 0
+    losses: list[float] = field(default_factory=list)
+    scores: list[float] = field(default_factory=list)
+    seconds: list[float] = field(default_factory=list)
+    step_in_epoch: int = 0
+    seconds_in_epoch: float = 0.0
+
+    @property
+    def epochs(self) -> int:
+        return len(self.losses)
+
+    @property
+    def epochs_since_best(self) -> int:
+        return len(self.scores) - 1 - int(np.argmax(self.scores)) if self.scores else 0
+
+
+def train_offline(
+    learner: Learner,
+    examples: Examples,
+    epoch: Epoch,
+    *,
+    size: int,
+    validation: Sequence[Examples],
+    simulated: Callable[[int], Batch] | None,
+    dice: Dice,
+    checkpoints: Checkpoints,
+    progress: Callable[[int, int], None],
+) -> History:
+    """Train the learner's network in place. With no `validation`, the last weights are kept."""
+    train, network = learner.train, learner.network
+    place, best = resume(checkpoints, learner)
+    history = History(**place)
+
+    while history.epochs < train.epochs and history.epochs_since_best < (
+        train.patience or math.inf
+    ):
+        steps = epoch(dice.roll(Use.ORDER, history.epochs))
+        total = train.epochs * len(steps)
+        started = time.perf_counter() - history.seconds_in_epoch
+        for rows in steps[history.step_in_epoch :]:
+            if checkpoints.due():
+                history.seconds_in_epoch = time.perf_counter() - started
+                save_checkpoint(checkpoints, learner, asdict(history), best)
+            rng = dice.roll(Use.AUGMENT, history.steps)
+            batches = [crops(examples, part, size, train.augment, rng) for part in rows]
+            if simulated:
+                batches.append(simulated(history.steps))
+            learner.set_rate(rate(train, history.steps / total))
+            learner.step([learner.prepare(batch, rng) for batch in batches])
+            history.steps += 1
+            history.step_in_epoch += 1
+            progress(history.steps, total)
+
+        history.losses.append(learner.mean_loss())
+        history.seconds.append(time.perf_counter() - started)
+        history.step_in_epoch, history.seconds_in_epoch = 0, 0.0
+        if validation:
+            scores = [score(confusion(network, split)) for split in validation]
+            history.scores.append(float(np.mean(scores)))
+            if history.epochs_since_best == 0:
+                best = network.weights()
+
+    if best:
+        network.load(best)
+    return history
+
+
+def rate(train: Train, done: float) -> float:
+    """The learning rate when this share of the stage's steps is done."""
+    if train.schedule == "poly":
+        return train.lr * (1 - done) ** 0.9
+    if train.schedule == "cosine":
+        return train.lr * (1 + math.cos(math.pi * done)) / 2
+    return train.lr

@@ -1,0 +1,113 @@
+"""The online loop: each batch arrives once, gets a fixed number of steps, and is gone."""
+
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+
+import numpy as np
+
+from learning.checkpoints import Checkpoints, resume, save_checkpoint
+from learning.crops import crops
+from learning.data import Arrays, Batch, Dice, Examples, Rows, Use
+from learning.step import Learner
+
+_BATCHES_A_POINT = 20
+
+
+@dataclass
+class Reservoir:
+    """A uniform sample of the frames so far, held as their rows (Vitter's algorithm R)."""
+
+    size: int
+    rows: list[int] = field(default_factory=list)
+    seen: int = 0
+
+    def offer(self, rows: Rows, rng: np.random.Generator) -> None:
+        for row in rows.tolist():
+            self.seen += 1
+            if len(self.rows) < self.size:
+                self.rows.append(row)
+            elif (place := rng.integers(self.seen)) < self.size:
+                self.rows[place] = row
+
+    def draw(self, count: int, rng: np.random.Generator) -> Rows:
+        return rng.choice(self.rows, min(count, len(self.rows)), replace=False)
+
+
+@dataclass
+class Position:
+    """How far the stream has come. `batches` runs on across domains, so it shows no boundary."""
+
+    reservoir: Reservoir
+    batches: int = 0
+
+
+@dataclass
+class Pass:
+    """What happened on one stretch of the stream."""
+
+    batches: int = 0
+    steps: int = 0
+    losses: list[float] = field(default_factory=list)
+    seconds: float = 0.0
+
+
+def train_online(
+    learner: Learner,
+    frames: Examples,
+    arriving: Rows,
+    position: Position,
+    *,
+    size: int,
+    refresh_every: int | None,
+    simulated: Callable[[int], Batch] | None,
+    dice: Dice,
+    checkpoints: Checkpoints,
+    progress: Callable[[int, int], None],
+) -> tuple[Pass, Position]:
+    """Learn from the `arriving` rows of `frames`, in crops of this size."""
+    train = learner.train
+    done = Pass()
+    if place := resume(checkpoints, learner)[0]:
+        done, position = Pass(**place["done"]), read_position(place["position"])
+    if train.shuffle:
+        arriving = dice.roll(Use.ORDER).permutation(arriving)
+    stream = np.split(arriving, range(train.batch_size, len(arriving), train.batch_size))
+
+    started = time.perf_counter() - done.seconds
+    for rows in stream[done.batches :]:
+        if checkpoints.due():
+            place = {"done": asdict(done), "position": asdict(position)}
+            save_checkpoint(checkpoints, learner, place, {})
+        rng, memory_rng = (dice.roll(s, done.batches) for s in (Use.AUGMENT, Use.MEMORY))
+        # A short last batch is filled up with further crops of its own frames.
+        real = crops(frames, np.resize(rows, train.batch_size), size, train.augment, rng)
+        batches = [learner.prepare(real, rng)]
+        if simulated:
+            batches.append(learner.prepare(simulated(done.batches), rng))
+
+        for _ in range(train.steps_per_batch):
+            replayed = []
+            if position.reservoir.rows:
+                drawn = position.reservoir.draw(train.batch_size, memory_rng)
+                old = crops(frames, drawn, size, train.augment, memory_rng)
+                replayed.append(learner.prepare(old, memory_rng))
+            learner.step(batches + replayed)
+            done.steps += 1
+
+        position.reservoir.offer(rows, memory_rng)
+        position.batches += 1
+        if refresh_every and position.batches % refresh_every == 0:
+            learner.consolidate(
+                Arrays(real.images, real.masks), dice.roll(Use.REGULARIZER, done.batches)
+            )
+        done.batches += 1
+        if done.batches % _BATCHES_A_POINT == 0 or done.batches == len(stream):
+            done.losses.append(learner.mean_loss())
+        done.seconds = time.perf_counter() - started
+        progress(done.batches, len(stream))
+    return done, position
+
+
+def read_position(saved: dict) -> Position:
+    return Position(Reservoir(**saved["reservoir"]), saved["batches"])

@@ -1,0 +1,33 @@
+"""A regulariser is an extra loss, weighted by λ, that holds a model near what it knew."""
+
+from collections.abc import Callable
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+from torch import Tensor
+
+from learning.data import Examples
+from learning.losses import Loss
+from learning.network import Network, Tensors
+
+Penalty = Callable[[Tensor, Tensor], Tensor]
+"""The extra loss, before λ, given a batch's standardised images and the network's logits."""
+
+
+@runtime_checkable
+class Regularizer(Protocol):
+    def consolidate(
+        self,
+        network: Network,
+        loss: Loss,
+        examples: Examples,
+        state: Tensors,
+        rng: np.random.Generator,
+    ) -> Tensors:
+        """What to hold on to once `examples` are learned, given what was held before.
+
+        `state` is empty the first time. The network is in evaluation mode.
+        """
+
+    def penalty(self, network: Network, state: Tensors) -> Penalty:
+        """The loss that holds this network to a state from `consolidate`."""

@@ -1,0 +1,14 @@
+"""Elastic weight consolidation: Ω is the empirical Fisher, the mean squared gradient of the loss."""
+
+from torch import Tensor
+
+from learning.losses import Loss
+from learning.regularizers.anchored import Anchored
+
+
+class EWC(Anchored):
+    def objective(self, logits: Tensor, labels: Tensor, loss: Loss) -> Tensor:
+        return loss(logits, labels)
+
+    def magnitude(self, gradient: Tensor) -> Tensor:
+        return gradient.square()

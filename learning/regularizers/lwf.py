@@ -1,0 +1,63 @@
+"""Learning without forgetting: answer on the new images as the previous model would.
+
+The penalty is T² · KL(teacher ‖ student) at temperature T, averaged over pixels, among the classes
+that the teacher has seen. T² keeps its gradient the same size at any temperature.
+"""
+
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from domains.labels import IGNORE
+from learning.data import Examples
+from learning.losses import Loss
+from learning.network import Network, Tensors, prefixed, section
+from learning.regularizers import Penalty
+
+
+class LwF:
+    def __init__(self, temperature: float = 2.0) -> None:
+        if not temperature > 0:
+            raise ValueError("temperature must be above 0")
+        self.temperature = temperature
+
+    def consolidate(
+        self,
+        network: Network,
+        loss: Loss,
+        examples: Examples,
+        state: Tensors,
+        rng: np.random.Generator,
+    ) -> Tensors:
+        present = np.zeros(IGNORE + 1, dtype=bool)
+        for row in range(len(examples)):
+            present[examples[row][1]] = True
+        seen = network.send(present[: network.classes])
+        if state:
+            seen |= state["seen"]
+        return {"seen": seen, **prefixed(teacher=network.weights())}
+
+    def penalty(self, network: Network, state: Tensors) -> Penalty:
+        teacher = network.frozen(section(state, "teacher"))
+        seen = state["seen"].nonzero().flatten()
+
+        def softened(logits: Tensor) -> Tensor:
+            if logits.shape[1] == 1:  # a binary task's logit is measured against a zero
+                logits = torch.cat([torch.zeros_like(logits), logits], dim=1)
+            return (logits.index_select(1, seen) / self.temperature).log_softmax(1)
+
+        @lru_cache(maxsize=1)  # by identity: online, one batch is stepped on several times
+        @torch.no_grad()
+        def lesson(images: Tensor) -> Tensor:
+            return softened(teacher(images))
+
+        def distillation(images: Tensor, logits: Tensor) -> Tensor:
+            kl = functional.kl_div(
+                softened(logits), lesson(images), reduction="sum", log_target=True
+            )
+            return kl * (self.temperature**2 / logits[:, 0].numel())
+
+        return distillation

@@ -1,0 +1,15 @@
+"""Memory aware synapses: Ω is the mean absolute gradient of the squared output. Needs no labels."""
+
+from torch import Tensor
+
+from learning.losses import Loss
+from learning.regularizers.anchored import Anchored
+
+
+class MAS(Anchored):
+    def objective(self, logits: Tensor, labels: Tensor, loss: Loss) -> Tensor:
+        # A mean over logits, so that λ means the same for any patch size and number of classes.
+        return logits.square().mean()
+
+    def magnitude(self, gradient: Tensor) -> Tensor:
+        return gradient.abs()

@@ -1,0 +1,127 @@
+"""The `model` and `train` sections of the experiment file. Imports no torch."""
+
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
+
+from domains.errors import suggest
+from domains.schema import Settings
+
+LossName = Literal["cross-entropy", "dice", "focal", "jaccard", "lovasz", "tversky"]
+Augmentation = Literal["flips", "turns", "color", "scale", "crop"]
+Precision = Literal["auto", "fp32", "bf16", "fp16"]
+
+_OWN_OPTIONS = {
+    "encoder_name": "model.encoder",
+    "encoder_weights": "model.weights",
+    "in_channels": "the domains' bands",
+    "classes": "classes",
+    "activation": "train.loss, which needs raw logits",
+    "aux_params": "the task, which has no image-level labels",
+}
+
+
+def _lower(given: Any) -> Any:
+    return given.lower() if isinstance(given, str) else given
+
+
+class Model(Settings):
+    """What segmentation-models-pytorch builds."""
+
+    arch: str = "unet"
+    encoder: str = "resnet34"
+    weights: str | None = None
+    options: dict[str, JsonValue] = Field(default_factory=dict)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _take_the_papers_encoder(cls, given: Any) -> Any:
+        if isinstance(given, dict) and isinstance(given.get("arch"), str):
+            arch = given["arch"].lower().replace("+", "plus").replace("-", "")
+            encoder = {"encoder": "resnet50"} if arch == "deeplabv3plus" else {}
+            return {**encoder, **given, "arch": arch}
+        return given
+
+    @field_validator("weights", mode="before")
+    @classmethod
+    def _name_the_weights(cls, given: Any) -> Any:
+        # smp downloads weights for any value but None, `False` and "none" included.
+        if given is False or _lower(given) in ("none", "no", "random"):
+            return None
+        return "imagenet" if given is True else _lower(given)
+
+    @field_validator("options")
+    @classmethod
+    def _refuse_our_own(cls, options: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        for key in options.keys() & _OWN_OPTIONS.keys():
+            raise ValueError(f"remove '{key}': it is decided by {_OWN_OPTIONS[key]}")
+        return options
+
+
+class Blueprint(Settings):
+    """Everything that decides a network's shape and arithmetic."""
+
+    model: Model
+    bands: int
+    classes: int
+    precision: Precision
+
+
+class Train(Settings):
+    """How one stage is trained. The defaults are those of the ER-PASS paper."""
+
+    epochs: int = Field(100, ge=1)
+    patience: int | None = Field(10, ge=1)
+    validate_on: Literal["current", "seen"] | None = None
+    steps_per_batch: int = Field(4, ge=1)
+    shuffle: bool = True
+    batch_size: int = Field(8, ge=1)
+    optimizer: Annotated[Literal["nadam", "adam", "adamw", "sgd"], BeforeValidator(_lower)] = (
+        "nadam"
+    )
+    lr: float = Field(2e-4, gt=0)
+    momentum: float = Field(0.9, ge=0, lt=1)
+    weight_decay: float = Field(0.0, ge=0)
+    schedule: Literal["constant", "poly", "cosine"] = "constant"
+    augment: tuple[Augmentation, ...] = ("flips", "turns")
+    precision: Precision = "auto"
+    loss: dict[LossName, Annotated[float, Field(gt=0)]] = Field(
+        {"cross-entropy": 1.0}, min_length=1
+    )
+    class_weights: tuple[Annotated[float, Field(ge=0)], ...] | None = None
+
+    @field_validator("augment", mode="before")
+    @classmethod
+    def _as_a_set(cls, given: Any) -> Any:
+        names = [given] if isinstance(given, str) else given or []
+        return sorted(set(map(str, names))) if isinstance(names, list | tuple) else given
+
+    @field_validator("loss", mode="before")
+    @classmethod
+    def _as_weighted_terms(cls, given: Any) -> Any:
+        """`dice`, `cross-entropy+dice`, a list of names, or names with their weights."""
+        terms = given.split("+") if isinstance(given, str) else given
+        if isinstance(terms, list | tuple):
+            terms = dict.fromkeys(map(str, terms), 1.0)
+        if not isinstance(terms, dict):
+            return given
+        named = {}
+        for term, weight in terms.items():
+            name = str(term).strip().lower().replace("_", "-")
+            name = "cross-entropy" if name in ("ce", "bce") else name
+            if name not in get_args(LossName):
+                raise ValueError(f"unknown loss '{term}'. {suggest(name, get_args(LossName))}")
+            named[name] = weight
+        return dict(sorted(named.items()))
+
+    @model_validator(mode="after")
+    def _weights_need_cross_entropy(self) -> Self:
+        if self.class_weights is not None and "cross-entropy" not in self.loss:
+            raise ValueError("class_weights apply to cross-entropy: add it to `loss`")
+        return self
+
+    def without(self, *names: str) -> Self:
+        """These settings back at their defaults, so that a stage which ignores them is shared."""
+        return self.model_copy(
+            update={name: type(self).model_fields[name].default for name in names}
+        )

@@ -1,0 +1,56 @@
+"""Simulated frames as the task's own examples: relabelled, and cropped as real ones are."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from domains.labels import IGNORE
+from domains.simulators import Simulator
+from learning.code import Code
+from learning.crops import crop
+from learning.data import Batch, Dice, Use, stack
+
+
+class Batches(Protocol):
+    def __call__(self, number: int, /) -> Batch: ...
+
+
+class Supply(Protocol):
+    """A recipe for numbered batches, which can be sent to another process and opened there."""
+
+    def open(self) -> AbstractContextManager[Batches]: ...
+
+
+@dataclass(frozen=True)
+class SimulatedBatches:
+    code: Code
+    arguments: dict[str, Any]
+    lookup: tuple[int, ...]
+    frame: tuple[int, int]
+    dice: Dice
+    count: int
+    """Frames in a batch."""
+    weight: float = 1.0
+    size: int | None = None
+    """The side of a crop. With none, frames stay whole."""
+    augment: tuple[str, ...] = ()
+
+    @contextmanager
+    def open(self) -> Iterator[Batches]:
+        with self.code.loaded() as make, closing(make(**self.arguments)) as simulator:
+            yield lambda number: self._batch(simulator, number)
+
+    def _batch(self, simulator: Simulator, number: int) -> Batch:
+        table = np.full(IGNORE + 1, IGNORE, np.uint8)
+        table[: len(self.lookup)] = self.lookup
+        seed = int(self.dice.roll(Use.SIMULATOR).integers(2**31))
+        rng = self.dice.roll(Use.SIMULATOR, 1 + number)
+        frames = []
+        for index in range(number * self.count, (number + 1) * self.count):
+            image, mask = simulator.render(seed, index, *self.frame)
+            frame = image, table[mask]
+            frames.append(crop(frame, self.size, self.augment, rng) if self.size else frame)
+        return stack(frames, self.weight)

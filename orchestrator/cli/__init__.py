@@ -1,0 +1,43 @@
+"""The `keepseg` command. Each subcommand imports what it needs when it is called."""
+
+import signal
+import sys
+
+import typer
+
+from domains.errors import InputError
+from orchestrator.cli import outputs, select, training
+from orchestrator.errors import RunError
+
+app = typer.Typer(
+    help="Train a segmentation model through a sequence of domains without forgetting.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    training.demo,
+    training.plan,
+    training.run,
+    outputs.status,
+    outputs.results,
+    outputs.clean,
+    select.select,
+):
+    app.command()(command)
+
+
+def main() -> None:
+    """Exits with 2 for a mistake in the input, and with 1 for work that failed."""
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        app()
+    except (ValueError, RunError) as error:
+        from orchestrator.console import say
+        from selection import SelectionError
+
+        if not isinstance(error, InputError | SelectionError | RunError):
+            raise
+        say(f"Error: {error}")
+        sys.exit(1 if isinstance(error, RunError) else 2)

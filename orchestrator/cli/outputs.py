@@ -1,0 +1,103 @@
+"""The commands that read or tidy an output folder."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from orchestrator.cli.arguments import Folder, Json
+
+if TYPE_CHECKING:
+    from orchestrator.results import Result
+
+_MOST_MATRICES = 3
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    CSV = "csv"
+    MARKDOWN = "markdown"
+    LATEX = "latex"
+
+
+def results(
+    folder: Folder,
+    as_json: Json = False,
+    form: Annotated[
+        Format, typer.Option("--format", help="How to lay out the table.")
+    ] = Format.TABLE,
+) -> None:
+    """Print the finished runs' scores, as mean ± deviation over seeds."""
+    from orchestrator import tables
+    from orchestrator.console import say
+    from orchestrator.records import read_records
+    from orchestrator.results import results_of
+    from orchestrator.store import Store
+
+    store = Store.existing(folder)
+    records = read_records(store)
+    finished = results_of(store, records)
+    if len(finished) < len(records) or not records:
+        say(f"{len(finished)} of {len(records)} runs have finished. `keepseg status` tells more.")
+    if as_json:
+        print(json.dumps([result.to_json() for result in finished]))
+    elif form is Format.TABLE:
+        show(finished)
+    else:
+        write = {"csv": tables.to_csv, "markdown": tables.to_markdown, "latex": tables.to_latex}
+        print(write[form](tables.summary(finished)), end="")
+
+
+def show(finished: Sequence["Result"]) -> None:
+    from orchestrator import tables
+    from orchestrator.console import stdout
+
+    if not finished:
+        return
+    groups = tables.by_setting(finished)
+    for group in groups if len(groups) <= _MOST_MATRICES else []:
+        title = f"{group[0].method}: {group[0].config['score_on']} IoU"
+        stdout.print(tables.to_terminal(tables.matrix(group), title))
+    stdout.print(tables.to_terminal(tables.summary(finished)))
+
+
+def status(folder: Folder, as_json: Json = False) -> None:
+    """Show the stages done, running and failed, and the time left."""
+    from orchestrator import upkeep
+    from orchestrator.console import duration, plain
+
+    now = upkeep.status(folder)
+    if as_json:
+        print(json.dumps(asdict(now)))
+        return
+    print(f"Runs: {now.runs_done} of {now.runs} done")
+    print(
+        f"Stages: {now.done} of {now.stages} done, {len(now.running)} running, {len(now.failed)} failed"
+    )
+    for entry in now.running:
+        print(plain(f"  running: {entry['stage']}, {entry['fraction']:.0%}"))
+    for entry in now.failed:
+        print(plain(f"  failed: {entry['stage']}: {entry['message']}"))
+    if now.seconds_left is not None:
+        print(f"Time left: about {duration(now.seconds_left)}")
+    elif not now.active and now.runs_done < now.runs:
+        print("No command is at work here. Run the same one again to carry on.")
+
+
+def clean(
+    folder: Folder,
+    forget: Annotated[
+        list[str] | None, typer.Option(metavar="RUN", help="Drop this run's record first.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
+) -> None:
+    """Free the space of stages that no recorded run uses."""
+    from orchestrator import upkeep
+    from orchestrator.console import size
+
+    cleaned = upkeep.clean(folder, forget or [], dry_run)
+    verb = "Would free" if dry_run else "Freed"
+    print(f"{verb} {size(cleaned.bytes)}: {cleaned.stages} unused stages, and any leftovers.")

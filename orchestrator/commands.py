@@ -1,0 +1,67 @@
+"""The commands at work on an output folder, as each tells the others through the store."""
+
+import platform
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import psutil
+
+from orchestrator.store import Store
+
+# A command on another machine that has been silent for this long is taken for dead.
+_SILENCE_SECONDS = 300.0
+
+
+class Command:
+    def __init__(self, store: Store, verb: str) -> None:
+        self.store = store
+        self.name = uuid.uuid4().hex
+        process = psutil.Process()
+        self._identity = {
+            "verb": verb,
+            "host": platform.node(),
+            "pid": process.pid,
+            "born": process.create_time(),
+        }
+
+    def tell(self, **state: Any) -> None:
+        note = {**self._identity, "updated": time.time(), **state}
+        self.store.volume.write_json(f"commands/{self.name}.json", note)
+
+    def others(self) -> list[dict[str, Any]]:
+        return [note for name, note in live_commands(self.store).items() if name != self.name]
+
+
+@contextmanager
+def announce(store: Store, verb: str) -> Iterator[Command]:
+    """Each command announces itself before it looks for others, so of any two, one sees the other."""
+    command = Command(store, verb)
+    command.tell()
+    try:
+        while verb != "clean" and any(note["verb"] == "clean" for note in command.others()):
+            time.sleep(0.2)
+        yield command
+    finally:
+        with suppress(OSError):
+            store.volume.remove(f"commands/{command.name}.json")
+
+
+def live_commands(store: Store) -> dict[str, dict[str, Any]]:
+    volume = store.volume
+    notes = {
+        name: volume.read_json(f"commands/{name}.json") for name in volume.json_names("commands")
+    }
+    return {name: note for name, note in notes.items() if note and _alive(note)}
+
+
+def _alive(note: dict[str, Any]) -> bool:
+    if note["host"] != platform.node():
+        return time.time() - note["updated"] < _SILENCE_SECONDS
+    try:
+        process = psutil.Process(note["pid"])
+        return abs(process.create_time() - note["born"]) < 2 and process.status() != "zombie"
+    except psutil.Error:
+        return False

@@ -1,0 +1,117 @@
+"""The settings of one run, typed and checked. Imports neither torch nor Ray."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from domains.errors import suggest
+from domains.schema import Settings
+from domains.settings import Domain, Patching
+from learning.method import Method, Pretraining
+from learning.settings import Model, Train
+
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
+
+DEFAULT_METHOD = {"offline": "er-pass", "online": "finetune+sim"}
+_ONLINE_MODEL = {"arch": "deeplabv3plus", "weights": "imagenet"}
+_ONLINE_TRAIN = {"epochs": 30, "patience": None, "augment": ["scale", "crop", "flips"]}
+_ONLINE_SGD = {"optimizer": "sgd", "lr": 0.007, "weight_decay": 1e-4}
+_ONLINE_RESERVOIR = 800
+
+
+class Resources(Settings):
+    """Where and how stages run. Nothing here changes a result beyond rounding."""
+
+    cpus: int | None = Field(None, ge=1)
+    gpus: float | None = Field(None, ge=0, le=1)
+    simulators: int = Field(1, ge=1, le=64)
+    checkpoint_seconds: float = Field(120, ge=0)
+    cache_gib: float = Field(50, gt=0)
+
+
+class Config(Settings):
+    name: str | None = None
+    classes: tuple[str, ...] = Field(min_length=2, max_length=255)
+    domains: tuple[Domain, ...] = Field(min_length=1, max_length=200)
+    patch: Patching = Patching()
+    model: Model = Model()
+    setting: Literal["offline", "online"] = "offline"
+    train: Train = Train()
+    method: Method
+    pretrain: Pretraining | None = None
+    seed: Seed = 0
+    data_seed: Seed = 0
+    order: tuple[str, ...] | None = Field(None, min_length=1)
+    score_on: Literal["test", "val"] = "test"
+    resources: Resources = Resources()
+
+    @property
+    def sequence(self) -> list[Domain]:
+        """The domains in the order that they are learned."""
+        by_name = {domain.name: domain for domain in self.domains}
+        return [by_name[name] for name in self.order or by_name]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _take_online_defaults(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or given.get("setting") != "online":
+            return given
+        model, train = given.get("model", {}), given.get("train", {})
+        method = given["method"]
+        if not isinstance(model, dict) or not isinstance(train, dict):
+            return given
+        sgd = _ONLINE_SGD if str(train.get("optimizer", "sgd")).lower() == "sgd" else {}
+        memory = method.get("memory")
+        if isinstance(memory, dict) and memory.get("ratio") is None and memory.get("size") is None:
+            method = {**method, "memory": {**memory, "size": _ONLINE_RESERVOIR}}
+        return {
+            **given,
+            "model": _ONLINE_MODEL | model,
+            "train": _ONLINE_TRAIN | sgd | train,
+            "method": method,
+        }
+
+    @model_validator(mode="after")
+    def _check_names(self) -> Self:
+        names = [domain.name for domain in self.domains]
+        _refuse_repeats("classes", self.classes)
+        _refuse_repeats("domains", names)
+        _refuse_repeats("order", self.order or ())
+        if "ignore" in self.classes:
+            raise ValueError("classes: 'ignore' marks pixels that count nowhere. Leave it out.")
+        for name in self.order or ():
+            if name not in names:
+                raise ValueError(f"order: there is no domain '{name}'. {suggest(name, names)}")
+        for domain in self.domains:
+            domain.check(self.classes)
+        weights = self.train.class_weights
+        if weights is not None and (len(weights) != len(self.classes) or not any(weights)):
+            raise ValueError(
+                f"train.class_weights: give one weight for each of the {len(self.classes)} "
+                "classes, not all zero."
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _check_setting(self) -> Self:
+        memory = self.method.memory
+        if self.setting == "offline":
+            for name in {"scale", "crop"} & set(self.train.augment):
+                raise ValueError(f"train.augment: '{name}' needs whole frames (setting: online).")
+        elif memory and memory.name != "er":
+            raise ValueError(f"method: '{memory.name}' needs whole domains. Online, use 'er'.")
+        elif memory and memory.size is None:
+            raise ValueError("method.memory.ratio: a stream has no known length. Give `size`.")
+        elif self.method.baseline == "single":
+            raise ValueError("method: 'single' needs domain boundaries (setting: offline).")
+        elif self.method.baseline == "joint" and self.method.regularizer:
+            raise ValueError("method: online, 'joint' is one stage. Remove the regularizer.")
+        return self
+
+
+def _refuse_repeats(key: str, names: Iterable[str]) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise ValueError(f"{key}: '{name}' appears {count} times. Each needs its own name.")

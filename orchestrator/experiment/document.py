@@ -1,0 +1,160 @@
+"""An experiment file as plain dictionaries and lists: reading it, and setting dotted keys."""
+
+import io
+import re
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.composer import MaxDepthExceededError
+from ruamel.yaml.constructor import DuplicateKeyError, SafeConstructor
+
+from domains.errors import InputError, suggest
+
+Document = dict[str, Any]
+
+MAX_BYTES = 256 * 1024
+MAX_DEPTH = 32
+MAX_VALUES = 200_000
+
+_BARE_COLOUR = re.compile(r"(?:^|[{,])[ \t]*(#[0-9A-Fa-f]{6})[ \t]*:", re.MULTILINE)
+# Under these, the rest of a dotted key is one key.
+_KEYED_BY_PATH = ("grid.", "search.space.")
+
+
+class _Constructor(SafeConstructor):
+    """Keeps a name such as 2024-06-01 as text."""
+
+
+_Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
+
+
+def read_document(path: Path) -> Document:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+        if len(content) > MAX_BYTES:
+            raise InputError(
+                f"{path}: an experiment file may hold {MAX_BYTES // 1024} KiB at most."
+            )
+        text = content.decode("utf-8-sig")
+    except OSError as error:
+        raise InputError(
+            f"{path}: {error.strerror}. Give the path of an experiment file."
+        ) from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: this is not UTF-8 text. Save it as UTF-8.") from error
+    document = parse(text, str(path))
+    if not isinstance(document, dict):
+        raise InputError(f"{path}: expected lines of `key: value`, with `classes` and `domains`.")
+    return {key: value for key, value in document.items() if not str(key).startswith("x-")}
+
+
+def parse(text: str, source: str) -> Any:
+    for colour in _BARE_COLOUR.finditer(text):
+        start = text.rfind("\n", 0, colour.start(1)) + 1
+        if not re.search(r"(^|\s)#", text[start : colour.start(1)]):
+            raise InputError(
+                f"{source}, line {text.count(chr(10), 0, start) + 1}: YAML takes {colour[1]} for "
+                f'a comment. Put the colour in quotes: "{colour[1]}".'
+            )
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor, yaml.max_depth = _Constructor, MAX_DEPTH
+    try:
+        return _unshare(yaml.load(text), source)
+    except YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f"{source}, line {mark.line + 1}" if mark else source
+        raise InputError(f"{place}: {_cause(error)}") from error
+    except (TypeError, ValueError) as error:
+        raise error if isinstance(error, InputError) else InputError(f"{source}: {error}") from None
+
+
+def _cause(error: YAMLError) -> str:
+    problem = str(getattr(error, "problem", None) or error)
+    if isinstance(error, DuplicateKeyError):
+        return f"{problem.partition(' with value')[0]}. Keep one of the two."
+    if isinstance(error, MaxDepthExceededError):
+        return f"the file is nested more than {MAX_DEPTH} levels deep."
+    if r"'\t'" in problem:
+        return "YAML cannot be indented with tabs. Use spaces."
+    return f"this is not valid YAML: {problem}."
+
+
+def _unshare(document: Any, source: str) -> Any:
+    """A copy with each alias spelled out, so that an override changes one place only."""
+    count = 0
+
+    def copy(value: Any, depth: int) -> Any:
+        nonlocal count
+        count += 1
+        if count > MAX_VALUES or depth > MAX_DEPTH:
+            raise InputError(
+                f"{source}: its aliases expand to more than {MAX_VALUES:,} values, or more than "
+                f"{MAX_DEPTH} levels."
+            )
+        if isinstance(value, dict):
+            return {key: copy(item, depth + 1) for key, item in value.items()}
+        return [copy(item, depth + 1) for item in value] if isinstance(value, list) else value
+
+    return copy(document, 0)
+
+
+def to_yaml(document: Document) -> str:
+    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    yaml.default_flow_style = None
+    yaml.dump(document, text)
+    return text.getvalue()
+
+
+def parse_override(argument: str) -> tuple[str, Any]:
+    key, equals, text = argument.partition("=")
+    if not equals or not key.strip():
+        raise InputError(f"'{argument}' is not an override. Write KEY=VALUE, as in train.lr=0.001.")
+    return key.strip(), parse(text, f"the override of {key}")
+
+
+def with_value(document: Document, key: str, value: Any) -> Document:
+    """A copy with the dotted key set. A list is entered by position, or by an item's `name`."""
+    prefix = next((p for p in _KEYED_BY_PATH if key.startswith(p)), None)
+    steps = [*prefix.split(".")[:-1], key.removeprefix(prefix)] if prefix else key.split(".")
+
+    def put(node: Any, depth: int) -> Any:
+        if depth == len(steps):
+            return value
+        step = steps[depth]
+        if isinstance(node, list):
+            index = _index(node, step, key)
+            return [*node[:index], put(node[index], depth + 1), *node[index + 1 :]]
+        if isinstance(node, str) and steps[0] in ("method", "pretrain") and depth <= 2:
+            node = {"name": node}
+        if not isinstance(node, dict | None):
+            raise InputError(f"{key}: {'.'.join(steps[:depth])} is a single value, with no keys.")
+        node = node or {}
+        known = next((name for name in node if str(name) == step), step)
+        return {**node, known: put(node.get(known), depth + 1)}
+
+    if len(steps) > MAX_DEPTH:
+        raise InputError(f"{key[:40]}...: a key may have {MAX_DEPTH} parts at most.")
+    return put(document, 0)
+
+
+def _index(items: list[Any], step: str, key: str) -> int:
+    names = [str(item.get("name")) if isinstance(item, dict) else "" for item in items]
+    if step in names:
+        return names.index(step)
+    if step.isdecimal() and int(step) < len(items):
+        return int(step)
+    choices = [name or str(index) for index, name in enumerate(names)]
+    raise InputError(f"{key}: the list has no item '{step}'. {suggest(step, choices)}")
+
+
+def flatten(value: Any, prefix: str = "") -> dict[str, Any]:
+    """Nested dictionaries as one, with dotted keys."""
+    if not isinstance(value, dict) or not value:
+        return {prefix: value} if prefix else {}
+    pairs = (
+        flatten(item, f"{prefix}.{key}" if prefix else str(key)) for key, item in value.items()
+    )
+    return {key: item for pair in pairs for key, item in pair.items()}

@@ -1,0 +1,78 @@
+"""A method's name is short for its parts: `er-pass+lwf` is a memory and a regulariser."""
+
+from pathlib import Path
+from typing import Any
+
+from domains.errors import InputError, suggest
+from learning.code import Code
+from learning.method import BASELINES, MEMORIES, PARTS, REGULARIZERS, SIMULATORS
+
+_SLOTS = {
+    **dict.fromkeys(BASELINES, "baseline"),
+    **dict.fromkeys(MEMORIES, "memory"),
+    **dict.fromkeys(REGULARIZERS, "regularizer"),
+    **dict.fromkeys([*SIMULATORS, "sim"], "simulator"),
+}
+# The method by which a user's class shows what kind of part it is.
+TELLS = {"memory": "rank", "regularizer": "penalty", "simulator": "render"}
+
+
+def spell_out(method: Any, folder: Path) -> Any:
+    """The method as a dictionary that holds its name and each of its parts."""
+    method = {"name": method} if isinstance(method, str) else method
+    if not isinstance(method, dict):
+        raise InputError(
+            "method: give one method. To compare several, list them under grid.method."
+        )
+    named = _parts_named(str(method["name"]), folder) if "name" in method else {}
+    spelled = {"baseline": named.get("baseline"), **method}
+    for slot in PARTS:
+        part = method.get(slot, {} if slot in named else None)
+        part = {"name": part} if isinstance(part, str) else part
+        if isinstance(part, dict):
+            name = part.get("name", named.get(slot, "streets" if slot == "simulator" else None))
+            if name is None or ("name" in method and slot not in named and "name" not in part):
+                raise InputError(
+                    f"method.{slot}: '{method.get('name', 'this method')}' has no {slot}. "
+                    f"Remove the key, or give method.{slot}.name."
+                )
+            part = {**part, "name": "streets" if name == "sim" else name}
+        spelled[slot] = part
+
+    actual = {slot: spelled[slot]["name"] for slot in PARTS if isinstance(spelled[slot], dict)}
+    if spelled["baseline"]:
+        actual = {"baseline": spelled["baseline"], **actual}
+    if "name" not in method or actual != named:
+        words = ["sim" if name == "streets" else str(name) for name in actual.values()]
+        spelled["name"] = "+".join(
+            ["finetune", *words] if actual.keys() <= {"simulator"} else words
+        )
+    return spelled
+
+
+def _parts_named(name: str, folder: Path) -> dict[str, str]:
+    parts: dict[str, str] = {}
+    for word in map(str.strip, name.split("+")):
+        if ":" in word:
+            slot = _slot_of_class(word, folder)
+        else:
+            word = word.lower().replace("_", "-")
+            if word not in _SLOTS:
+                raise InputError(f"method: unknown method '{word}'. {suggest(word, _SLOTS)}")
+            slot = _SLOTS[word]
+        if slot in parts:
+            raise InputError(f"method: '{parts[slot]}' and '{word}' are each a {slot}. Keep one.")
+        if word != "finetune":
+            parts[slot] = "streets" if word == "sim" else word
+    return parts
+
+
+def _slot_of_class(target: str, folder: Path) -> str:
+    with Code.find(target, {}, folder).loaded() as part:
+        for slot, tell in TELLS.items():
+            if hasattr(part, tell):
+                return slot
+    raise InputError(
+        f"method: {target} is not a memory, a regularizer or a simulator: it has none of the "
+        f"methods {', '.join(TELLS.values())}."
+    )

@@ -1,0 +1,136 @@
+"""What finished runs learned and forgot, worked out from their stages."""
+
+import math
+import os
+from dataclasses import asdict, dataclass
+from statistics import fmean
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from learning.method import Budget
+from learning.metrics import class_iou, score, summarise
+from orchestrator.records import Record, read_records
+from orchestrator.store import Store
+
+
+@dataclass(frozen=True)
+class Result:
+    """One run. Scores are in percent, and what is undefined is None."""
+
+    run: str
+    method: str
+    seed: int
+    config: dict[str, Any]
+    domains: list[str]
+    matrix: list[list[float]]
+    """`matrix[i][j]` is the score on domain j after stage i."""
+    final: float
+    aia: float | None
+    bwt: float | None
+    bwt_paper: float | None
+    bwt_by_stage: list[float | None]
+    forward_transfer: list[float | None]
+    class_iou: list[list[list[float | None]]]
+    """Indexed as `matrix`, and then by class."""
+    steps: list[int]
+    memory: list[int]
+    """Patches kept after each stage."""
+    forward_passes: int
+    backward_passes: int
+    """Images through the model in training, teachers, validation and importance included."""
+    seconds_per_epoch: list[float]
+    peak_memory: list[int]
+    seconds: float
+    """The work of all its stages, whether or not other runs share them."""
+    environment: dict[str, Any]
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def load_results(out: str | os.PathLike[str]) -> list[Result]:
+    """Every finished run in an output folder, in the order that they were asked for."""
+    store = Store.existing(out)
+    return results_of(store, read_records(store))
+
+
+def results_of(store: Store, records: list[Record]) -> list[Result]:
+    marked = store.keys()
+
+    def finished(record: Record) -> bool:
+        needed = [*record["trainings"], *(key for row in record["scores"] for key in row)]
+        return all(key in marked and store.marker(key) for key in needed)
+
+    return [_result(store, record, marked) for record in records if finished(record)]
+
+
+def kept_after(method: dict[str, Any], facts: dict[str, Any]) -> int:
+    """The size of the memory that a training stage leaves."""
+    if "kept" in facts:
+        return facts["kept"]
+    if memory := method["memory"]:
+        return Budget(ratio=memory["ratio"], size=memory["size"]).of(facts["patches"])
+    return facts["patches"] if method["baseline"] == "joint" else 0
+
+
+def _result(store: Store, record: Record, marked: set[str]) -> Result:
+    config = record["config"]
+    confusions = [[store.facts(key)["confusion"] for key in row] for row in record["scores"]]
+    matrix = [list(map(score, row)) for row in confusions]
+    trained = [store.facts(key) for key in record["trainings"]]
+    markers = [
+        marker for key in record["stages"] if key in marked and (marker := store.marker(key))
+    ]
+    passes = [marker["facts"].get("passes", {}) for marker in markers]
+    environment = store.finished(record["trainings"][-1])["environment"]
+    backends = [m["environment"]["backend"] for m in markers if "backend" in m["environment"]]
+    return Result(
+        run=record["run"],
+        method=config["method"]["name"],
+        seed=config["seed"],
+        config=config,
+        domains=record["domains"],
+        matrix=matrix,
+        **asdict(summarise(matrix)),
+        class_iou=[[_percents(confusion) for confusion in row] for row in confusions],
+        steps=[facts["steps"] for facts in trained],
+        memory=[kept_after(config["method"], facts) for facts in trained],
+        forward_passes=sum(counts.get("forward", 0) for counts in passes),
+        backward_passes=sum(counts.get("backward", 0) for counts in passes),
+        seconds_per_epoch=[fmean(facts["epoch_seconds"]) for facts in trained],
+        peak_memory=[facts["peak_memory"] for facts in trained],
+        seconds=sum(marker["seconds"] for marker in markers),
+        environment={
+            **{name: environment[name] for name in ("device", "precision", "threads", "versions")},
+            "selection_backend": backends[-1] if backends else None,
+        },
+    )
+
+
+def _percents(confusion: list[list[int]]) -> list[float | None]:
+    return [None if math.isnan(iou) else 100 * iou for iou in class_iou(confusion).tolist()]
+
+
+def write_tables(store: Store) -> None:
+    """The folder's finished runs as `runs.parquet`, `scores.parquet` and `class_iou.parquet`."""
+    results = results_of(store, read_records(store))
+    runs, scores, classes = [], [], []
+    for result in results:
+        name = {"run": result.run, "method": result.method, "seed": result.seed}
+        nested = ("config", "environment", "class_iou")
+        runs.append({key: value for key, value in vars(result).items() if key not in nested})
+        for i, row in enumerate(result.matrix):
+            for j, value in enumerate(row):
+                cell = {**name, "stage": i, "domain": result.domains[j]}
+                scores.append({**cell, "score": value})
+                by_class = zip(result.config["classes"], result.class_iou[i][j], strict=True)
+                classes += [{**cell, "class": label, "iou": iou} for label, iou in by_class]
+    for table, rows in {"runs": runs, "scores": scores, "class_iou": classes}.items():
+        if rows:
+            sink = pa.BufferOutputStream()
+            pq.write_table(pa.Table.from_pylist(rows), sink)
+            store.volume.write(f"{table}.parquet", sink.getvalue().to_pybytes())
+        else:
+            store.volume.remove(f"{table}.parquet")

@@ -1,0 +1,124 @@
+"""`plan` and `run`: an experiment's stages counted, and made."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from domains.errors import InputError
+from orchestrator.commands import announce
+from orchestrator.errors import RunError, explaining_a_full_disk
+from orchestrator.experiment import Experiment
+from orchestrator.planner import Planner, Run
+from orchestrator.records import make_record, write_records
+from orchestrator.results import Result, results_of, write_tables
+from orchestrator.stages import Stage, Training, ancestry
+from orchestrator.store import Store
+
+Source = Experiment | str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Stages that runs share are counted once."""
+
+    runs: int
+    train_stages: int
+    train_stages_done: int
+    train_stages_unshared: int
+
+
+def plan(experiment: Source, out: str | os.PathLike[str]) -> Plan:
+    """What `run` would do. Nothing is trained or written."""
+    experiment, store = as_experiment(experiment), Store(out)
+    planner = Planner(experiment.folder)
+    runs = [planner.plan(config) for config in experiment.runs]
+    trainings = [
+        s for s in ancestry([t for r in runs for t in r.trainings]) if isinstance(s, Training)
+    ]
+    missing = unfinished(store, trainings)
+    check(planner, missing)
+    unshared = sum(len(r.trainings) + bool(r.config.pretrain) for r in runs)
+    return Plan(len(runs), len(trainings), len(trainings) - len(missing), unshared)
+
+
+def run(
+    experiment: Source, out: str | os.PathLike[str], address: str | None = None
+) -> list[Result]:
+    """Make whatever the experiment's runs still lack in `out`, and return their results.
+
+    Raises:
+        InputError: For a mistake in the settings or the data, before any training.
+        RunError: If a run failed, once the others have finished.
+    """
+    experiment, store = as_experiment(experiment), Store(out)
+    planner = Planner(experiment.folder)
+    runs = [planner.plan(config) for config in experiment.runs]
+    for name in (name for each in runs for name in each.unscored):
+        raise InputError(
+            f"domain '{name}' has no test split. Add a test folder, or set score_on=val to score "
+            "on the validation splits."
+        )
+    goals = [goal for each in runs for goal in each.goals]
+    check(planner, unfinished(store, goals))
+    records = [make_record(each) for each in runs]
+
+    with explaining_a_full_disk(store.volume):
+        store.create()
+        with announce(store, "run") as command:
+            failures: list[str] = []
+            if unfinished(store, goals):
+                from orchestrator.engine import advance, engine, read_data
+
+                with engine(command, experiment.config.resources, len(runs), address) as scheduler:
+                    read_data(scheduler, goals)
+                    write_records(store, records)
+                    scheduler.add(goals)
+                    while scheduler.tasks:
+                        advance(scheduler)
+                failures = _failed_runs(
+                    runs, [record["run"] for record in records], scheduler.failures
+                )
+            write_records(store, records)
+            write_tables(store)
+    results = results_of(store, records)
+    if failures:
+        lines = "".join(f"\n  {line}" for line in failures)
+        raise RunError(
+            f"{len(failures)} of {len(runs)} runs failed:{lines}\n"
+            f"The tracebacks are under failures/ in {store.volume}.",
+            results,
+        )
+    return results
+
+
+def as_experiment(source: Source) -> Experiment:
+    return source if isinstance(source, Experiment) else Experiment.load(source)
+
+
+def unfinished(store: Store, stages: Iterable[Stage]) -> list[Stage]:
+    marked = store.keys()
+    return [stage for stage in stages if not (stage.key in marked and store.marker(stage.key))]
+
+
+def check(planner: Planner, stages: Iterable[Stage]) -> None:
+    """Try out the models and parts that these stages would train. With none, torch is not loaded."""
+    models = {
+        (stage.blueprint.model_dump_json(), stage.size, min(stage.train.batch_size, 2)): stage
+        for stage in stages
+        if isinstance(stage, Training)
+    }
+    if models:
+        from learning.check import check_model
+
+        for stage in models.values():
+            check_model(stage.blueprint, stage.size, stage.train.batch_size)
+        planner.parts.check()
+
+
+def _failed_runs(runs: list[Run], names: list[str], failures: dict) -> list[str]:
+    lines = []
+    for each, name in zip(runs, names, strict=True):
+        if failed := [failures[goal.key] for goal in each.goals if goal.key in failures]:
+            stage, failure = failed[0]
+            lines.append(f"{name}: {stage.kind} {stage.label}: {failure.message}")
+    return lines

@@ -1,0 +1,244 @@
+"""Runs the stages that are missing on a cluster's actors, longest chain first."""
+
+import heapq
+import itertools
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import ray
+
+from actors.crew import Crew, Member
+from orchestrator.experiment.config import Resources
+from orchestrator.stages import Prepare, PrepareFrames, Select, Stage, ancestry
+from orchestrator.store import Store
+from orchestrator.work import Cause, Failure, Job
+
+MOST_ATTEMPTS = {"death": 5, "error": 3}
+_POLL_SECONDS = 0.5
+_GUESSED_PATCHES = 1000
+# A pool of this many is worth a trainer's GPU. Smaller ones go to the selector, on the CPU.
+_GPU_POOL = 200_000
+
+
+@dataclass(eq=False)
+class Task:
+    stage: Stage
+    cost: float
+    waiting_for: set[str]
+    children: list["Task"] = field(default_factory=list)
+    chain: float = 0.0
+    """The cost of the longest path from here to a goal."""
+    attempts: int = 0
+    fraction: float = 0.0
+    started: float = 0.0
+    member: Member | None = None
+
+
+class Watcher(Protocol):
+    def started(self, task: Task) -> None: ...
+
+    def finished(self, task: Task) -> None: ...
+
+    def failed(self, task: Task, failure: Failure, retrying: bool) -> None: ...
+
+    def tick(self, scheduler: "Scheduler") -> None: ...
+
+
+class Scheduler:
+    def __init__(
+        self,
+        store: Store,
+        resources: Resources,
+        trainers: Crew,
+        selector: Crew,
+        watcher: Watcher,
+        gpus: bool = False,
+    ) -> None:
+        self.store = store
+        self.trainers = trainers
+        self.tasks: dict[str, Task] = {}
+        """Each stage that is waiting or running."""
+        self.running: dict[ray.ObjectRef, Task] = {}
+        self.failures: dict[str, tuple[Stage, Failure]] = {}
+        """For each stage that cannot be made, the one that failed (itself or an ancestor) and why."""
+        self._resources = resources
+        self._selector = selector
+        self._watcher = watcher
+        self._gpus = gpus
+        self._ready: dict[Crew, list[tuple[float, int, Task]]] = {trainers: [], selector: []}
+        self._order = itertools.count()
+        self._held: dict[str, set[str]] = {}
+        self._polls: dict[ray.ObjectRef, Task] = {}
+        self._polled = 0.0
+
+    def add(self, goals: Iterable[Stage]) -> None:
+        """Take on these stages and all that they need. One that is under way is not begun again."""
+        marked = self.store.keys()
+
+        def known(stage: Stage) -> bool:
+            key = stage.key
+            if key in self.tasks or key in self.failures:
+                return True
+            return key in marked and self.store.marker(key) is not None
+
+        added = []
+        for stage in ancestry(list(goals), skip=known):
+            keys = {parent.key for parent in stage.parents}
+            if failed := keys & self.failures.keys():
+                self.failures[stage.key] = self.failures[min(failed)]
+                continue
+            task = Task(stage, stage.cost(self._count), keys & self.tasks.keys())
+            self.tasks[stage.key] = task
+            for key in task.waiting_for:
+                self.tasks[key].children.append(task)
+            added.append(task)
+        for task in reversed(added):
+            task.chain = task.cost + max((child.chain for child in task.children), default=0.0)
+        for task in added:
+            if not task.waiting_for:
+                self._enqueue(task)
+
+    def step(self, timeout: float = _POLL_SECONDS) -> list[tuple[Stage, Failure]]:
+        """Start what can start, and wait for something to end. Returns what has failed for good."""
+        self._dispatch()
+        self._poll()
+        starting = {m.starting: (crew, m) for crew in self._ready for m in crew.starting}
+        awaited = [*self.running, *starting]
+        ended: list[ray.ObjectRef] = []
+        if awaited and ray.wait(awaited, timeout=timeout)[0]:
+            ended = ray.wait(awaited, num_returns=len(awaited), timeout=0)[0]
+        failed = []
+        for call in ended:
+            if call in starting:
+                crew, member = starting[call]
+                crew.greet(member)
+            elif failure := self._collect(call):
+                failed.append(failure)
+        self._dispatch()
+        return failed
+
+    def _count(self, stage: Stage) -> int:
+        marker = self.store.marker(stage.key) if stage.key not in self.tasks else None
+        return marker["facts"]["patches"] if marker else _GUESSED_PATCHES
+
+    def _crew(self, stage: Stage) -> Crew:
+        if not isinstance(stage, Select):
+            return self.trainers
+        large = self._gpus and stage.scans and stage.pool.size(self._count) >= _GPU_POOL
+        return self.trainers if large else self._selector
+
+    def _enqueue(self, task: Task) -> None:
+        heapq.heappush(self._ready[self._crew(task.stage)], (-task.chain, next(self._order), task))
+
+    def _dispatch(self) -> None:
+        for crew, ready in self._ready.items():
+            idle, deferred = crew.idle, []
+            busy = len(crew.members) - len(crew.starting) - len(idle)
+            crew.staff(busy + len(ready))
+            idle = crew.idle
+            while ready and idle:
+                entry = heapq.heappop(ready)
+                task = entry[2]
+                server = _server(task.stage)
+                if server and any(
+                    _server(other.stage) == server for other in self.running.values()
+                ):
+                    deferred.append(entry)
+                    continue
+                member = max(idle, key=lambda member: self._nearness(task, member))
+                idle.remove(member)
+                self._start(task, member)
+            for entry in deferred:
+                heapq.heappush(ready, entry)
+
+    def _nearness(self, task: Task, member: Member) -> tuple[int, float]:
+        """Prefer the node that holds most of the stage's inputs, then the actor last in use."""
+        assert member.address
+        held = self._held.get(member.address.node, set())
+        return sum(parent.key in held for parent in task.stage.parents), member.idle_since or 0.0
+
+    def _start(self, task: Task, member: Member) -> None:
+        assert member.address
+        stage = task.stage
+        job = Job(stage.detached(), self.store.volume.location, self._resources)
+        self.running[member.actor.run.remote(job)] = task
+        member.idle_since = None
+        task.member, task.started, task.fraction = member, time.monotonic(), 0.0
+        task.attempts += 1
+        self._held.setdefault(member.address.node, set()).update(p.key for p in stage.parents)
+        self._watcher.started(task)
+
+    def _collect(self, call: ray.ObjectRef) -> tuple[Stage, Failure] | None:
+        task = self.running.pop(call)
+        assert task.member
+        try:
+            failure: Failure | None = ray.get(call)
+            task.member.idle_since = time.monotonic()
+            most = MOST_ATTEMPTS["error"]
+        except ray.exceptions.RayError as error:
+            next(crew for crew in self._ready if task.member in crew.members).dismiss(task.member)
+            failure, most = _death(error), MOST_ATTEMPTS["death"]
+        if failure is None:
+            self._finish(task)
+            return None
+        retrying = failure.cause is Cause.PASSING and task.attempts < most
+        self._watcher.failed(task, failure, retrying)
+        if retrying:
+            self._enqueue(task)
+            return None
+        doomed = [task]
+        while doomed:
+            lost = doomed.pop()
+            if self.tasks.pop(lost.stage.key, None):
+                self.failures[lost.stage.key] = task.stage, failure
+                doomed += lost.children
+        return task.stage, failure
+
+    def _finish(self, task: Task) -> None:
+        del self.tasks[task.stage.key]
+        for child in task.children:
+            child.waiting_for.discard(task.stage.key)
+            if not child.waiting_for and child.stage.key in self.tasks:
+                self._enqueue(child)
+        self._watcher.finished(task)
+
+    def _poll(self) -> None:
+        """Ask how far each long stage has come, without ever waiting for an answer."""
+        now = time.monotonic()
+        if now - self._polled < _POLL_SECONDS:
+            return
+        self._polled = now
+        asked = list(self._polls)
+        for call in ray.wait(asked, num_returns=len(asked), timeout=0)[0] if asked else []:
+            task = self._polls.pop(call)
+            try:
+                task.fraction = max(task.fraction, ray.get(call))
+            except ray.exceptions.RayError:
+                continue  # its job's own call reports the death
+        for task in set(self.running.values()) - set(self._polls.values()):
+            if task.member and now - task.started > _POLL_SECONDS:
+                self._polls[task.member.actor.fraction.remote()] = task
+        self._watcher.tick(self)
+
+
+def reads_files(stage: Stage) -> bool:
+    return isinstance(stage, Prepare | PrepareFrames)
+
+
+def _server(stage: Stage) -> tuple[str, int] | None:
+    """The live simulator that a stage drives, which no other may drive meanwhile."""
+    simulation = getattr(stage, "simulation", None)
+    server = simulation and simulation.server
+    return (server["host"], server["port"]) if server else None
+
+
+def _death(error: ray.exceptions.RayError) -> Failure:
+    if isinstance(error, ray.exceptions.OutOfMemoryError):
+        message = "its node ran out of memory. Lower train.batch_size, or raise resources.cpus."
+    elif isinstance(error, ray.exceptions.RayTaskError):
+        message = f"its worker could not take it up: {error.cause!r}"
+    else:
+        message = "its worker died. If no node was lost, look for a crash or a lack of memory."
+    return Failure(Cause.PASSING, message, str(error))

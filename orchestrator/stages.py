@@ -1,0 +1,287 @@
+"""The stages: cached units of work, each named by a hash of what decides its result.
+
+A stage's fields are all that its work is given, and every field is hashed unless it is marked
+`unkeyed`. So a new setting cannot change a result without also changing the key.
+"""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, fields, is_dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar
+
+from pydantic import BaseModel
+
+from domains.scenes import Split
+from domains.settings import Cut
+from learning.code import Code
+from learning.method import Budget
+from learning.settings import Blueprint, Train
+
+UNKEYED = {"key": False}
+
+Count = Callable[["Stage"], int]
+"""The number of patches or frames that a data stage holds."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Stage:
+    kind: ClassVar[str]
+    """Also the module of `orchestrator.work` that does it."""
+    version: ClassVar[int] = 1
+    """Raised whenever the same fields would give a different result."""
+
+    label: str = field(default="", metadata=UNKEYED)
+
+    @cached_property
+    def key(self) -> str:
+        return f"{self.kind}-{digest([self.version, self.settings()])[:32]}"
+
+    def settings(self) -> dict[str, Any]:
+        return _keyed_fields(self)
+
+    @cached_property
+    def parents(self) -> list["Stage"]:
+        found = (stage for f in fields(self) for stage in _stages_in(getattr(self, f.name)))
+        return list({stage.key: stage for stage in found}.values())
+
+    def cost(self, count: Count) -> float:
+        """Roughly how long it takes, in patches sent forward through the model."""
+        return 20.0
+
+    def detached(self) -> "Stage":
+        """A copy that knows its parents only by key, and so is small to send to a worker."""
+        return replace(self, **{f.name: _detach(getattr(self, f.name)) for f in fields(self)})
+
+
+@dataclass(frozen=True, eq=False)
+class Finished(Stage):
+    finished_key: str
+
+    @cached_property
+    def key(self) -> str:
+        return self.finished_key
+
+
+@dataclass(frozen=True)
+class Pool:
+    """A training set: all of `domains`, or with a ranking, its first picks and the last domain."""
+
+    domains: tuple[Stage, ...]
+    ranking: Stage | None = None
+    budget: Budget | None = None
+
+    def size(self, count: Count) -> int:
+        if isinstance(self.ranking, Select) and self.budget:
+            return self.budget.of(self.ranking.pool.size(count)) + count(self.domains[-1])
+        return sum(map(count, self.domains))
+
+
+@dataclass(frozen=True)
+class Simulation:
+    """A simulator, and how its frames become the task's."""
+
+    code: Code
+    recordings: tuple[Stage, ...]
+    lookup: tuple[int, ...]
+    """The task's class for each of the simulator's."""
+    frame: tuple[int, int]
+    server: Mapping[str, Any] = field(default_factory=dict, metadata=UNKEYED)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Prepare(Stage):
+    kind = "prepare"
+
+    split: Split
+    cut: Cut
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PrepareFrames(Stage):
+    """What `Prepare` is to the offline setting: the online one keeps frames whole."""
+
+    kind = "frames"
+
+    split: Split
+    limit: int | None
+    seed: int
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Render(Stage):
+    """A fixed set of simulated frames, for pre-training."""
+
+    kind = "render"
+
+    simulation: Simulation
+    frames: int
+    seed: int
+
+    def cost(self, count: Count) -> float:
+        return 5.0 * self.frames
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Training(Stage):
+    """What the two loops have in common."""
+
+    blueprint: Blueprint
+    train: Train
+    size: int
+    """The side of a patch, or of the crops that are taken from whole frames."""
+    seed: int
+    position: int
+    start: Stage | None = None
+    """The stage whose weights it begins from. With none, they are new."""
+    regularizer: Code | None = None
+    strength: float = 0.0
+    simulation: Simulation | None = None
+    simulated_ratio: float = 0.0
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Epochs(Training):
+    kind = "train"
+
+    pool: Pool
+    memory: Code | None = None
+    held: Stage | None = None
+    validation: tuple[Stage, ...] = ()
+
+    def cost(self, count: Count) -> float:
+        return 3.0 * self.train.epochs * self.pool.size(count) * (1 + self.simulated_ratio)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Stream(Training):
+    kind = "stream"
+
+    domains: tuple[Stage, ...]
+    """The arriving domain, after the earlier ones if the reservoir points into them."""
+    previous: Stage | None
+    reservoir: int
+    refresh_every: int | None
+
+    def cost(self, count: Count) -> float:
+        batches = 1 + self.simulated_ratio + bool(self.reservoir)
+        return 3.0 * self.train.steps_per_batch * count(self.domains[-1]) * batches
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Scan(Stage):
+    kind = "scan"
+
+    blueprint: Blueprint
+    weights: Stage
+    pool: Pool
+    part: int
+    parts: int
+
+    def cost(self, count: Count) -> float:
+        return 20.0 + self.pool.size(count) / self.parts
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Select(Stage):
+    """The whole pool in pick order, so that every ratio shares it."""
+
+    kind = "select"
+
+    memory: Code
+    pool: Pool
+    scans: tuple[Stage, ...]
+    seed: int
+    position: int
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Consolidate(Stage):
+    kind = "consolidate"
+
+    blueprint: Blueprint
+    train: Train
+    weights: Stage
+    regularizer: Code
+    domain: Stage
+    held: Stage | None
+    seed: int
+    position: int
+
+    def cost(self, count: Count) -> float:
+        return 500.0
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Evaluate(Stage):
+    kind = "evaluate"
+
+    blueprint: Blueprint
+    weights: Stage
+    domain: Stage
+
+    def cost(self, count: Count) -> float:
+        return 20.0 + count(self.domain)
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def ancestry(goals: list[Stage], skip: Callable[[Stage], bool] = lambda _: False) -> list[Stage]:
+    """The goals and all that they need, parents first, passing over skipped stages."""
+    ordered: dict[str, Stage] = {}
+    entered: set[str] = set()
+    waiting = [(goal, False) for goal in reversed(goals)]
+    while waiting:
+        stage, parents_listed = waiting.pop()
+        if parents_listed:
+            ordered[stage.key] = stage
+        elif stage.key not in entered:
+            entered.add(stage.key)
+            if not skip(stage):
+                waiting += [(stage, True), *((parent, False) for parent in reversed(stage.parents))]
+    return list(ordered.values())
+
+
+def _keyed_fields(value: Any) -> dict[str, Any]:
+    keyed = (f.name for f in fields(value) if f.metadata.get("key", True))
+    return {name: _plain(getattr(value, name)) for name in keyed}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, int | float | str | None):
+        return value
+    if isinstance(value, Stage):
+        return value.key
+    if isinstance(value, tuple | list):
+        return [_plain(item) for item in value]
+    if isinstance(value, Split):
+        return value.fingerprint
+    if isinstance(value, BaseModel):
+        return value.model_dump(mode="json")
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if is_dataclass(value):
+        return _keyed_fields(value)
+    raise TypeError(f"{type(value).__name__} cannot be part of a stage key")
+
+
+def _stages_in(value: Any) -> Iterator[Stage]:
+    if isinstance(value, Stage):
+        yield value
+    elif isinstance(value, tuple):
+        yield from (item for item in value if isinstance(item, Stage))
+    elif isinstance(value, Pool | Simulation):
+        yield from (stage for f in fields(value) for stage in _stages_in(getattr(value, f.name)))
+
+
+def _detach(value: Any) -> Any:
+    if isinstance(value, Stage):
+        return Finished(value.key, label=value.label)
+    if isinstance(value, tuple):
+        return tuple(map(_detach, value))
+    if isinstance(value, Pool | Simulation):
+        return replace(value, **{f.name: _detach(getattr(value, f.name)) for f in fields(value)})
+    return value

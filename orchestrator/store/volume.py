@@ -1,0 +1,140 @@
+"""The output folder as named files, on a local disk or on any other `pyarrow.fs` filesystem."""
+
+import fcntl
+import json
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from pyarrow import fs
+
+from domains.errors import InputError
+
+_CREDENTIALS = re.compile(
+    r"(?<=://)[^\s]*?:[^\s]*@|(?<=[?&])[\w-]*(sig|token|key|secret)[\w-]*=[^&\s]+", re.I
+)
+
+
+def redact(text: str) -> str:
+    """The text without any credentials that a URI in it holds."""
+    return _CREDENTIALS.sub("", text)
+
+
+def open_volume(location: str | os.PathLike[str]) -> "Volume":
+    location = os.fspath(location)
+    if "://" not in location:
+        return Disk(Path(location).expanduser().absolute())
+    try:
+        filesystem, root = fs.FileSystem.from_uri(location)
+    except (OSError, ValueError) as error:
+        raise InputError(redact(f"{location}: {error}")) from None
+    if isinstance(filesystem, fs.LocalFileSystem):
+        return Disk(Path(root))
+    return Volume(location, filesystem, root.rstrip("/"))
+
+
+class Volume:
+    """An object store: a file appears whole or not at all, and there is no rename or lock."""
+
+    def __init__(self, location: str, filesystem: fs.FileSystem, root: str) -> None:
+        self.location = location
+        self.filesystem = filesystem
+        self.root = root
+
+    def __str__(self) -> str:
+        return redact(self.location)
+
+    def read(self, name: str) -> bytes | None:
+        try:
+            with self.filesystem.open_input_stream(f"{self.root}/{name}", None) as stream:
+                return stream.read()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def write(self, name: str, content: bytes) -> None:
+        with self.filesystem.open_output_stream(f"{self.root}/{name}", None) as stream:
+            stream.write(content)
+
+    def read_json(self, name: str) -> Any:
+        content = self.read(name)
+        try:
+            return None if content is None else json.loads(content)
+        except ValueError as error:
+            raise InputError(
+                f"{self}/{name} is damaged ({error}). Delete it, and run again."
+            ) from None
+
+    def write_json(self, name: str, value: Any) -> None:
+        self.write(name, json.dumps(value, indent=1).encode())
+
+    def files(self, folder: str) -> dict[str, int]:
+        """The size of each file under a folder, by its name from there."""
+        base = f"{self.root}/{folder}"
+        found = self.filesystem.get_file_info(
+            fs.FileSelector(base, allow_not_found=True, recursive=True)
+        )
+        return {info.path[len(base) + 1 :]: info.size for info in found if info.is_file}
+
+    def json_names(self, folder: str) -> list[str]:
+        names = (name for name in self.files(folder) if not name.startswith("."))
+        return [name.removesuffix(".json") for name in names if name.endswith(".json")]
+
+    def remove(self, name: str) -> None:
+        with suppress(FileNotFoundError):
+            self.filesystem.delete_file(f"{self.root}/{name}")
+
+    def remove_folder(self, folder: str) -> None:
+        with suppress(FileNotFoundError):
+            self.filesystem.delete_dir(f"{self.root}/{folder}")
+
+    def upload(self, source: Path, name: str) -> None:
+        fs.copy_files(str(source), f"{self.root}/{name}", fs.LocalFileSystem(), self.filesystem)
+
+    def download(self, name: str, target: Path) -> None:
+        fs.copy_files(f"{self.root}/{name}", str(target), self.filesystem, fs.LocalFileSystem())
+
+    @contextmanager
+    def lock(self, name: str) -> Iterator[None]:
+        """Keep other processes out, where the filesystem can. This only saves repeated work."""
+        yield
+
+
+class Disk(Volume):
+    """A local or mounted folder, whose files can be read in place."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(str(path), fs.LocalFileSystem(), str(path))
+        self.path = path
+
+    def write(self, name: str, content: bytes) -> None:
+        target = self.path / name
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft = target.with_name(f".{uuid.uuid4().hex}.draft")
+        try:
+            draft.write_bytes(content)
+            flush(draft)
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def remove_folder(self, folder: str) -> None:
+        shutil.rmtree(self.path / folder, ignore_errors=True)
+
+    @contextmanager
+    def lock(self, name: str) -> Iterator[None]:
+        (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+        with (self.path / name).open("a") as file:
+            with suppress(OSError):  # some network filesystems have no locks
+                fcntl.flock(file, fcntl.LOCK_EX)
+            yield
+
+
+def flush(path: Path) -> None:
+    """Wait until the file would survive a power cut."""
+    with path.open("rb") as file:
+        os.fsync(file.fileno())

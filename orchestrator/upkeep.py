@@ -1,0 +1,105 @@
+"""`status` and `clean`: looking into an output folder, and freeing its space."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from domains.errors import InputError, suggest
+from orchestrator.commands import announce, live_commands
+from orchestrator.records import Record, read_records
+from orchestrator.results import results_of, write_tables
+from orchestrator.store import Store
+
+_KEY = re.compile(r"[a-z]+-[0-9a-f]{32}")
+
+
+@dataclass(frozen=True)
+class Status:
+    runs: int
+    runs_done: int
+    stages: int
+    done: int
+    running: list[dict[str, Any]]
+    failed: list[dict[str, Any]]
+    active: bool
+    """Whether a command is at work on the folder."""
+    seconds_left: float | None
+
+
+def status(out: str | os.PathLike[str]) -> Status:
+    store = Store.existing(out)
+    volume, marked, runs = store.volume, store.keys(), read_records(store)
+    commands = live_commands(store).values()
+    running = [e for note in commands for e in note.get("running", []) if e["key"] not in marked]
+    wanted = _stages_of(runs + read_records(store, "trials")) | {entry["key"] for entry in running}
+    failed = (wanted - marked - {e["key"] for e in running}) & set(volume.json_names("failures"))
+    notes = [(key, volume.read_json(f"failures/{key}.json")) for key in sorted(failed)]
+    estimates = [note["seconds_left"] for note in commands if note.get("seconds_left") is not None]
+    return Status(
+        runs=len(runs),
+        runs_done=len(results_of(store, runs)),
+        stages=len(wanted),
+        done=len(wanted & marked),
+        running=running,
+        failed=[{"key": k, "stage": n["stage"], "message": n["message"]} for k, n in notes if n],
+        active=bool(commands),
+        seconds_left=max(estimates, default=None),
+    )
+
+
+@dataclass(frozen=True)
+class Cleaned:
+    stages: int
+    bytes: int
+
+
+def clean(
+    out: str | os.PathLike[str], forget: Sequence[str] = (), dry_run: bool = False
+) -> Cleaned:
+    """Delete the stages that no recorded run or trial uses, and what failed attempts left."""
+    store = Store.existing(out)
+    volume = store.volume
+    with announce(store, "clean") as command:
+        if command.others():
+            raise InputError(
+                f"{volume} is in use by another command. Clean it when that has ended."
+            )
+        runs = {record["run"]: record for record in read_records(store)}
+        for name in set(forget) - runs.keys():
+            raise InputError(f"--forget: {volume} has no run '{name}'. {suggest(name, runs)}")
+        kept = [record for name, record in runs.items() if name not in forget]
+        used = _stages_of(kept + read_records(store, "trials"))
+
+        files = {name: n for name, n in volume.files("stages").items() if _KEY.match(name)}
+        unused = ({name.partition("/")[0] for name in files} | store.keys()) - used
+        unused = set(filter(_KEY.fullmatch, unused))
+        leftovers = {name for name in files if _left_over(store, name)}
+        freed = sum(
+            n for name, n in files.items() if name in leftovers or name.partition("/")[0] in unused
+        )
+        if not dry_run:
+            for name in forget:
+                volume.remove(f"runs/{name}.json")
+            for key in unused:
+                store.drop(key)
+            for name in leftovers:
+                volume.remove(f"stages/{name}")
+            for name in set(volume.json_names("commands")) - {command.name}:
+                volume.remove(f"commands/{name}.json")
+            write_tables(store)
+    return Cleaned(len(unused), freed)
+
+
+def _stages_of(records: list[Record]) -> set[str]:
+    return {key for record in records for key in record["stages"]}
+
+
+def _left_over(store: Store, name: str) -> bool:
+    """Whether a file is neither a finished stage's own, nor an unfinished one's checkpoint."""
+    key, _, rest = name.partition("/")
+    marker = store.marker(key)
+    if marker is None:
+        return rest not in ("checkpoint", "lock")
+    return rest != "lock" and not f"stages/{name}".startswith(f"{marker['folder']}/")

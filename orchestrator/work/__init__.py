@@ -1,0 +1,107 @@
+"""The worker's side of a stage. Each module here does one kind, in `run(stage, desk)`."""
+
+import errno
+import importlib
+import os
+import platform
+import time
+import traceback
+from contextlib import ExitStack
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cache
+from importlib import metadata
+from typing import Any
+
+import ray
+
+from actors.worker import Site
+from domains.errors import InputError
+from orchestrator.experiment.config import Resources
+from orchestrator.stages import Stage
+from orchestrator.store import Store
+from orchestrator.store.volume import redact
+from orchestrator.work.desk import Desk
+
+_LIBRARIES = ("keepseg", "torch", "segmentation-models-pytorch", "timm", "numpy", "ray", "pyarrow")
+_SMALLER = "Lower train.batch_size or patch.size, or raise resources.gpus."
+
+
+class Cause(StrEnum):
+    INPUT = "input"
+    """The user must mend a file or a setting."""
+    DISK = "disk"
+    """Nothing more can be stored."""
+    PASSING = "passing"
+    """Another attempt may well succeed."""
+    LASTING = "lasting"
+
+
+@dataclass(frozen=True)
+class Failure:
+    cause: Cause
+    message: str
+    trace: str = ""
+
+
+@dataclass(frozen=True)
+class Job:
+    stage: Stage
+    location: str
+    resources: Resources
+
+    def __call__(self, site: Site) -> Failure | None:
+        try:
+            self._do(site)
+        except Exception as error:
+            cause, message = _diagnose(error)
+            return Failure(cause, redact(message), redact(traceback.format_exc()))
+        return None
+
+    def _do(self, site: Site) -> None:
+        store, stage = _store(self.location), self.stage
+        with store.volume.lock(f"stages/{stage.key}/lock"):
+            if store.marker(stage.key):  # another command made it while this one waited
+                return
+            with store.attempt(stage.key) as out, ExitStack() as stack:
+                desk = Desk(store, stage.key, out, site, self.resources, stack)
+                started = time.time()
+                work = importlib.import_module(f"orchestrator.work.{stage.kind}")
+                facts = work.run(stage, desk)
+                manifest = {
+                    "facts": facts,
+                    "settings": stage.settings(),
+                    "started": started,
+                    "seconds": time.time() - started,
+                    "environment": {**_environment(), "threads": site.threads, **desk.conditions},
+                }
+                store.commit(stage.key, out, manifest)
+
+
+@cache
+def _store(location: str) -> Store:
+    store = Store(location)
+    if not store.exists:
+        raise InputError(
+            f"{store.volume} cannot be seen from the node {platform.node()}. Give --out a shared "
+            "disk or an object store."
+        )
+    return store
+
+
+@cache
+def _environment() -> dict[str, Any]:
+    versions = {name: metadata.version(name) for name in _LIBRARIES}
+    return {"versions": {"python": platform.python_version(), **versions}, "process": os.getpid()}
+
+
+def _diagnose(error: Exception) -> tuple[Cause, str]:
+    if isinstance(error, InputError):
+        return Cause.INPUT, str(error)
+    full = (errno.ENOSPC, errno.EDQUOT)
+    if getattr(error, "errno", None) in full or os.strerror(errno.ENOSPC) in str(error):
+        return Cause.DISK, str(error)
+    if type(error).__name__ == "OutOfMemoryError" and type(error).__module__ == "torch":
+        return Cause.LASTING, f"the GPU ran out of memory. {_SMALLER}"
+    passing = isinstance(error, OSError | ray.exceptions.RayError)
+    return Cause.PASSING if passing else Cause.LASTING, f"{type(error).__name__}: {error}"

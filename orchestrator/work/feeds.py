@@ -1,0 +1,41 @@
+"""A stage's simulated batches, from this trainer's simulator actors."""
+
+from typing import Any
+
+from actors.simulator import Feed
+from domains.simulators.settings import CarlaOptions, StreetsOptions
+from learning.data import Dice
+from learning.method import SIMULATORS
+from learning.simulation import SimulatedBatches
+from orchestrator.stages import Simulation, Training
+from orchestrator.work.desk import Desk
+
+_OPTIONS = {SIMULATORS["streets"]: StreetsOptions, SIMULATORS["carla"]: CarlaOptions}
+
+
+def training_feed(desk: Desk, stage: Training, size: int) -> Feed | None:
+    """One batch for each real one. It weighs the ratio, since SimCS sums its loss over frames."""
+    if stage.simulation is None:
+        return None
+    return open_feed(
+        desk,
+        stage.simulation,
+        dice=Dice(stage.seed, stage.position),
+        count=max(1, round(stage.simulated_ratio * stage.train.batch_size)),
+        weight=stage.simulated_ratio,
+        size=size,
+        augment=stage.train.augment,
+    )
+
+
+def open_feed(desk: Desk, simulation: Simulation, **batching: Any) -> Feed:
+    code = simulation.code
+    arguments = {**code.options, **simulation.server}
+    if code.target in _OPTIONS:
+        arguments = {"options": _OPTIONS[code.target](**arguments)}
+    if simulation.recordings:
+        arguments["folders"] = [desk.folder(stage) for stage in simulation.recordings]
+    supply = SimulatedBatches(code, arguments, simulation.lookup, simulation.frame, **batching)
+    # A live server takes its ticks from one client.
+    actors = 1 if simulation.server else desk.resources.simulators
+    return desk.stack.enter_context(desk.site.simulators.feed(supply, actors))

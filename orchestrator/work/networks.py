@@ -1,0 +1,79 @@
+"""A stage's network on this worker's device, and the most memory that it has needed."""
+
+import resource
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import torch
+
+from learning.checkpoints import load_tensors
+from learning.data import Dice, Use
+from learning.network import Network
+from learning.settings import Blueprint
+from learning.step import Learner
+from orchestrator.stages import Stage, Training
+from orchestrator.work.desk import WEIGHTS, Desk
+
+# Scoring stages come in runs on the same weights, and are short beside building a model.
+_kept: tuple[Blueprint, str, Network] | None = None
+
+
+def trained_network(desk: Desk, blueprint: Blueprint, weights: Stage) -> Network:
+    """The network with a stage's weights, for a caller that does not change them."""
+    global _kept
+    device = _device(desk)
+    last, _kept = _kept, None
+    network = last[2] if last and last[0] == blueprint else Network(blueprint, device)
+    if not (last and last[:2] == (blueprint, weights.key)):
+        network.load(load_tensors(desk.folder(weights) / WEIGHTS))
+    _kept = blueprint, weights.key, network
+    network.passes.clear()
+    return _noted(desk, network)
+
+
+def new_learner(desk: Desk, stage: Training) -> Learner:
+    global _kept
+    _kept = None
+    device = _device(desk)
+    _reset_peak_memory(device)
+    seed_torch(Dice(stage.seed, stage.position))
+    network = Network(stage.blueprint, device, pretrained=stage.start is None)
+    if stage.start:
+        network.load(load_tensors(desk.folder(stage.start) / WEIGHTS))
+    regularizer = desk.build(stage.regularizer) if stage.regularizer else None
+    return Learner(_noted(desk, network), stage.train, regularizer, stage.strength)
+
+
+def seed_torch(dice: Dice) -> None:
+    torch.manual_seed(int(dice.roll(Use.TORCH).integers(2**63)))
+
+
+def peak_memory(device: torch.device) -> int:
+    """Bytes since `new_learner`: tensors on a GPU, or the whole process on a CPU."""
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device)
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+
+
+def _reset_peak_memory(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+    with suppress(OSError):  # Linux alone can; elsewhere the peak is that of the actor's life
+        Path("/proc/self/clear_refs").write_text("5")
+
+
+def _device(desk: Desk) -> torch.device:
+    torch.set_num_threads(desk.site.threads)
+    if desk.site.gpu and torch.cuda.is_available():
+        torch.backends.cudnn.benchmark = True
+        return torch.device("cuda")
+    return torch.device("cpu")
+
+
+def _noted(desk: Desk, network: Network) -> Network:
+    on_gpu = network.device.type == "cuda"
+    device = torch.cuda.get_device_name(network.device) if on_gpu else "cpu"
+    desk.conditions |= {"device": device, "precision": network.precision}
+    return network

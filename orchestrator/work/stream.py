@@ -1,0 +1,53 @@
+"""Learn online from one domain's stretch of the stream."""
+
+import json
+from dataclasses import asdict
+from typing import Any
+
+from learning.checkpoints import load_tensors, save_tensors
+from learning.data import Dice
+from learning.online import Position, Reservoir, read_position, train_online
+from orchestrator.stages import Pool, Stream
+from orchestrator.work.desk import STATE, WEIGHTS, Desk, StoredCheckpoints
+from orchestrator.work.feeds import training_feed
+from orchestrator.work.networks import new_learner, peak_memory
+
+POSITION = "position.json"
+
+
+def run(stage: Stream, desk: Desk) -> dict[str, Any]:
+    simulated = training_feed(desk, stage, stage.size)
+    learner = new_learner(desk, stage)
+    network = learner.network
+    position = Position(Reservoir(stage.reservoir))
+    if stage.previous:
+        folder = desk.folder(stage.previous)
+        learner.restore(load_tensors(folder / STATE))
+        position = read_position(json.loads((folder / POSITION).read_bytes()))
+    _, arriving = desk.rows(Pool(stage.domains))
+
+    done, position = train_online(
+        learner,
+        desk.chain(stage.domains),
+        arriving,
+        position,
+        size=stage.size,
+        refresh_every=stage.refresh_every,
+        simulated=simulated,
+        dice=Dice(stage.seed, stage.position),
+        checkpoints=StoredCheckpoints(desk),
+        progress=desk.site.progress,
+    )
+    save_tensors(network.module.state_dict(), desk.out / WEIGHTS)
+    save_tensors(learner.state(), desk.out / STATE)
+    (desk.out / POSITION).write_text(json.dumps(asdict(position)))
+    return {
+        "patches": len(arriving),
+        "kept": len(position.reservoir.rows),
+        "steps": done.steps,
+        "passes": network.passes,
+        "losses": done.losses,
+        "epoch_seconds": [done.seconds],
+        "waited_seconds": simulated.waited if simulated else 0.0,
+        "peak_memory": peak_memory(network.device),
+    }
