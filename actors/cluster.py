@@ -6,17 +6,20 @@ import secrets
 import socket
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, chdir, contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import psutil
 import ray
 from ray._private import ray_constants
-from ray._raylet import AuthenticationTokenLoader
+from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from domains.errors import InputError
 
+# Ray puts the working folder first on its workers' import path, where a user's own selection.py or
+# learning.py would stand in for ours.
+_NEUTRAL = "/"
 _PRIVATE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # binds to loopback, on Linux too
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -75,7 +78,7 @@ def private_environment() -> Iterator[Path]:
 def _start(stack: ExitStack) -> None:
     home = stack.enter_context(private_environment())
     real_home = str(Path.home())
-    with environment({"HOME": str(home)}):
+    with environment({"HOME": str(home)}), chdir(_NEUTRAL):
         ray.init(
             "local",
             num_cpus=_allotted_cpus(),
@@ -102,7 +105,8 @@ def _join(address: str) -> None:
         if address != "auto":  # Ray itself would keep trying for minutes
             head = urlsplit(f"//{address}")
             socket.create_connection((head.hostname, head.port or 6379), timeout=10).close()
-        ray.init(address, logging_level=logging.ERROR)
+        with chdir(_NEUTRAL):
+            ray.init(address, logging_level=logging.ERROR)
     except (OSError, ValueError, ray.exceptions.AuthenticationError) as error:
         raise InputError(
             f"--address {address}: cannot join a Ray cluster there ({error}). Check the address "

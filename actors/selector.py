@@ -10,7 +10,7 @@ from selection.pool import Chunk, read_pool
 
 
 # It reserves no CPU, so it has a place even when trainers fill the cluster.
-@ray.remote(num_cpus=0, concurrency_groups={"watch": 1})
+@ray.remote(num_cpus=0, concurrency_groups={"watch": 1})  # type: ignore[call-overload]
 class Selector(Worker):
     def pick(self, chunks: Sequence["Chunk | ray.ObjectRef"], budget: int) -> Picks:
         """Choose from a pool held as Parquet files, or as Arrow tables in the object store."""

@@ -5,6 +5,6 @@ import ray
 from actors.worker import Worker
 
 
-@ray.remote(concurrency_groups={"watch": 1})
+@ray.remote(concurrency_groups={"watch": 1})  # type: ignore[call-overload]
 class Trainer(Worker):
     """Imports torch once, and keeps its model and its simulators from one stage to the next."""

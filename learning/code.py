@@ -117,7 +117,7 @@ def _locate(name: str, roots: Sequence[Path]) -> Path | None:
         for file in (stem / "__init__.py", stem.with_suffix(".py")):
             if file.is_file():
                 return file
-    # A folder of Python files is a package even with no __init__.py, unless a real one has its name.
+    # A folder is a package even with no __init__.py, unless an installed one has its name.
     for stem in stems:
         if stem.is_dir() and ("." in name or not any(map(_is_installed, _roots(name)))):
             return stem / "__init__.py"

@@ -36,7 +36,7 @@ def crop(frame: Example, size: int, names: Collection[str], rng: np.random.Gener
             Image.fromarray(band).resize((width, height), Image.Resampling.BILINEAR)
             for band in np.moveaxis(image, -1, 0)
         ]
-        image = np.stack(bands, axis=-1)
+        image = np.stack([np.asarray(band) for band in bands], axis=-1)
         mask = np.asarray(Image.fromarray(mask).resize((width, height), Image.Resampling.NEAREST))
     return pad((image, mask), size, size)
 

@@ -47,6 +47,16 @@ def scan(
     return torch.cat(features).cpu().numpy(), np.concatenate(scores)
 
 
+@torch.no_grad()
+def predict(network: Network, example: Example) -> NDArray[np.uint8]:
+    """The class of each of one example's pixels."""
+    network.module.eval()
+    (batch,) = _batches(network, [example])
+    height, width = example[1].shape
+    labels = labels_of(network(network.standardise(batch.images)))
+    return labels[0, :height, :width].byte().cpu().numpy()
+
+
 def _last(maps: list) -> Tensor:
     # DPT's encoder returns its feature maps in a list, beside a list of prefix tokens.
     return maps[-1] if isinstance(maps[-1], Tensor) else maps[0][-1]

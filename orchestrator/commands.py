@@ -37,7 +37,7 @@ class Command:
 
 @contextmanager
 def announce(store: Store, verb: str) -> Iterator[Command]:
-    """Each command announces itself before it looks for others, so of any two, one sees the other."""
+    """A command announces itself before it looks for others, so of any two, one sees the other."""
     command = Command(store, verb)
     command.tell()
     try:

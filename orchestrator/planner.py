@@ -147,7 +147,7 @@ class _Layout:
                 previous=trainings[-1] if k else None,
                 domains=tuple(self.data[0 if reservoir else k : k + 1]),
                 reservoir=reservoir,
-                refresh_every=regularizer and regularizer.every,
+                refresh_every=regularizer.every if regularizer else None,
                 **self._regularizer(),
             )
             trainings.append(self.shared(stage))

@@ -101,7 +101,7 @@ def unfinished(store: Store, stages: Iterable[Stage]) -> list[Stage]:
 
 
 def check(planner: Planner, stages: Iterable[Stage]) -> None:
-    """Try out the models and parts that these stages would train. With none, torch is not loaded."""
+    """Try out the models and parts that these stages would train. With none, no torch loads."""
     models = {
         (stage.blueprint.model_dump_json(), stage.size, min(stage.train.batch_size, 2)): stage
         for stage in stages

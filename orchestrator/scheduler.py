@@ -62,7 +62,7 @@ class Scheduler:
         """Each stage that is waiting or running."""
         self.running: dict[ray.ObjectRef, Task] = {}
         self.failures: dict[str, tuple[Stage, Failure]] = {}
-        """For each stage that cannot be made, the one that failed (itself or an ancestor) and why."""
+        """For each stage that cannot be made: what failed (it, or an ancestor), and why."""
         self._resources = resources
         self._selector = selector
         self._watcher = watcher

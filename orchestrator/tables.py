@@ -181,7 +181,8 @@ def to_latex(table: Table) -> str:
             return "$" + value.text(r" \pm ") + "$"
         return " ".join((value or "--").split()).translate(str.maketrans(_LATEX))
 
-    head, *body = (" & ".join(map(cell, row)) + r" \\" for row in [table.columns, *table.rows])
+    rows: list[Sequence[Cell]] = [table.columns, *table.rows]
+    head, *body = (" & ".join(map(cell, row)) + r" \\" for row in rows)
     layout = "".join("r" if numeric else "l" for numeric in _numeric(table))
     lines = [
         rf"\begin{{tabular}}{{{layout}}}",

@@ -1,4 +1,4 @@
-"""Elastic weight consolidation: Ω is the empirical Fisher, the mean squared gradient of the loss."""
+"""Elastic weight consolidation: Ω is the empirical Fisher, the loss's mean squared gradient."""
 
 from torch import Tensor
 

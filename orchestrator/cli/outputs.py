@@ -74,9 +74,8 @@ def status(folder: Folder, as_json: Json = False) -> None:
         print(json.dumps(asdict(now)))
         return
     print(f"Runs: {now.runs_done} of {now.runs} done")
-    print(
-        f"Stages: {now.done} of {now.stages} done, {len(now.running)} running, {len(now.failed)} failed"
-    )
+    others = f"{len(now.running)} running, {len(now.failed)} failed"
+    print(f"Stages: {now.done} of {now.stages} done, {others}")
     for entry in now.running:
         print(plain(f"  running: {entry['stage']}, {entry['fraction']:.0%}"))
     for entry in now.failed:

@@ -27,9 +27,8 @@ def plan(file: File, out: Out, overrides: Overrides = None, as_json: Json = Fals
         print(json.dumps(asdict(planned)))
         return
     print(f"Runs: {planned.runs:,}")
-    print(
-        f"Training stages: {planned.train_stages:,} ({planned.train_stages_unshared:,} if none were shared)"
-    )
+    unshared = f"{planned.train_stages_unshared:,} if none were shared"
+    print(f"Training stages: {planned.train_stages:,} ({unshared})")
     print(f"Already done: {planned.train_stages_done:,}")
 
 
