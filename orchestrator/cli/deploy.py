@@ -1,0 +1,123 @@
+"""The commands that put a trained model to use."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from orchestrator.cli.arguments import Folder, Json
+
+Model = Annotated[str, typer.Argument(metavar="DIR", help="An output folder, or a bundle.")]
+Run = Annotated[
+    str | None,
+    typer.Option(help="A run's name, its start, or its method. Needed if there are several."),
+]
+
+
+def predict(
+    source: Model,
+    images: Annotated[
+        list[Path], typer.Argument(metavar="IMAGE...", help="Scenes, or folders of them.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write the masks to.")],
+    run: Run = None,
+    domain: Annotated[
+        str | None,
+        typer.Option(help="Read the scenes as this domain was read.", show_default="the last"),
+    ] = None,
+    polygons: Annotated[bool, typer.Option("--polygons", help="Write GeoJSON too.")] = False,
+    window: Annotated[
+        int | None, typer.Option(help="A window's side.", show_default="patch.size")
+    ] = None,
+    overlap: Annotated[float, typer.Option(help="The share of a window that the next covers.")] = (
+        0.25
+    ),
+    precision: Annotated[
+        str | None, typer.Option(help="auto, fp32, bf16 or fp16.", show_default="as in training")
+    ] = None,
+    address: Annotated[
+        str | None, typer.Option(help="Spread the scenes over the Ray at host:port, or 'auto'.")
+    ] = None,
+) -> None:
+    """Write a mask of class numbers for each scene, of any size."""
+    from orchestrator.console import plain
+    from orchestrator.deploy import predicting
+
+    masks = predicting.predict(
+        source,
+        images,
+        out,
+        run=run,
+        domain=domain,
+        polygons=polygons,
+        window=window,
+        overlap=overlap,
+        precision=precision,
+        address=address,
+    )
+    print(plain(f"Wrote {masks[0]}" if len(masks) == 1 else f"Wrote {len(masks):,} masks to {out}"))
+
+
+def evaluate(
+    source: Model,
+    data: Annotated[
+        Path, typer.Argument(metavar="DATA", help="A labelled folder, or an experiment file.")
+    ],
+    overrides: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[KEY=VALUE]...",
+            help="The folder's settings, such as scale=0.5, or overrides of the file.",
+        ),
+    ] = None,
+    run: Run = None,
+    domain: Annotated[
+        str | None,
+        typer.Option(help="The file's domain to score, or the learned one to read a folder as."),
+    ] = None,
+    split: Annotated[
+        str | None,
+        typer.Option(help="train, val, test or all.", show_default="test, or all of a flat folder"),
+    ] = None,
+    no_limit: Annotated[
+        bool, typer.Option("--no-limit", help="Score every patch, whatever patch.limit is.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Score a model on labelled data, such as a domain that it never saw."""
+    from orchestrator import tables
+    from orchestrator.console import plain, stdout
+    from orchestrator.deploy import evaluating
+
+    scored = evaluating.evaluate(
+        source, data, overrides or [], run=run, domain=domain, split=split, limit=not no_limit
+    )
+    if as_json:
+        print(json.dumps(asdict(scored)))
+        return
+    extent = f"{scored.split}; scenes: {scored.scenes:,}, patches: {scored.patches:,}"
+    print(plain(f"Score on {scored.domain}: {scored.score:.1f} ({extent})"))
+    rows: list[list[tables.Cell]] = [
+        [name, None if iou is None else tables.Spread(iou, None)]
+        for name, iou in scored.class_iou.items()
+    ]
+    stdout.print(tables.to_terminal(tables.Table(["class", "IoU"], rows)))
+
+
+def export(
+    folder: Folder,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write the bundle to.")],
+    run: Run = None,
+    with_memory: Annotated[
+        bool,
+        typer.Option("--with-memory", help="Add what start_from needs. That is training pixels."),
+    ] = False,
+) -> None:
+    """Write a bundle: weights, ONNX, preprocessing, classes and a model card."""
+    from orchestrator.console import plain
+    from orchestrator.deploy import exporting
+
+    exporting.export(folder, out, run, with_memory)
+    print(plain(f"Wrote {out}. It holds {'' if with_memory else 'no '}training pixels."))
