@@ -30,7 +30,7 @@ class Crew:
     def __init__(self, hire: Callable[[], Any], room: Callable[[], float]) -> None:
         self.members: list[Member] = []
         self._hire = hire
-        self._survey = room
+        self.room = room
         self._room, self._surveyed = 0.0, -float("inf")
         self._failed_starts = 0
 
@@ -46,7 +46,7 @@ class Crew:
         """Aim at this many members. One that finds no room waits, which calls on an autoscaler."""
         now = time.monotonic()
         if now - self._surveyed > _SURVEY_SECONDS:
-            self._room, self._surveyed = max(1, self._survey()), now
+            self._room, self._surveyed = max(1, self.room()), now
         while len(self.members) < min(wanted, self._room):
             actor = self._hire()
             self.members.append(Member(actor, actor.address.remote()))

@@ -7,7 +7,6 @@ from statistics import fmean
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from learning.method import Budget
 from learning.metrics import class_iou, score, summarise
@@ -129,8 +128,6 @@ def write_tables(store: Store) -> None:
                 classes += [{**cell, "class": label, "iou": iou} for label, iou in by_class]
     for table, rows in {"runs": runs, "scores": scores, "class_iou": classes}.items():
         if rows:
-            sink = pa.BufferOutputStream()
-            pq.write_table(pa.Table.from_pylist(rows), sink)
-            store.volume.write(f"{table}.parquet", sink.getvalue().to_pybytes())
+            store.volume.write_table(f"{table}.parquet", pa.Table.from_pylist(rows))
         else:
             store.volume.remove(f"{table}.parquet")

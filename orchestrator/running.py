@@ -30,7 +30,7 @@ class Plan:
 def plan(experiment: Source, out: str | os.PathLike[str]) -> Plan:
     """What `run` would do. Nothing is trained or written."""
     experiment, store = as_experiment(experiment), Store(out)
-    planner = Planner(experiment.folder)
+    planner = Planner(experiment.modules)
     runs = [planner.plan(config) for config in experiment.runs]
     trainings = [
         s for s in ancestry([t for r in runs for t in r.trainings]) if isinstance(s, Training)
@@ -51,7 +51,7 @@ def run(
         RunError: If a run failed, once the others have finished.
     """
     experiment, store = as_experiment(experiment), Store(out)
-    planner = Planner(experiment.folder)
+    planner = Planner(experiment.modules)
     runs = [planner.plan(config) for config in experiment.runs]
     for name in (name for each in runs for name in each.unscored):
         raise InputError(

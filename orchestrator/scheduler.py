@@ -109,6 +109,8 @@ class Scheduler:
         ended: list[ray.ObjectRef] = []
         if awaited and ray.wait(awaited, timeout=timeout)[0]:
             ended = ray.wait(awaited, num_returns=len(awaited), timeout=0)[0]
+        elif not awaited:
+            time.sleep(min(timeout, 0.01))
         failed = []
         for call in ended:
             if call in starting:

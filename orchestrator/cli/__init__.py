@@ -20,6 +20,7 @@ for command in (
     training.demo,
     training.plan,
     training.run,
+    training.search,
     outputs.status,
     outputs.results,
     outputs.clean,

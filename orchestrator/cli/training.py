@@ -1,6 +1,8 @@
 """The commands that train, or say what would be trained."""
 
 import json
+import shlex
+from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -45,6 +47,42 @@ def run(file: File, out: Out, overrides: Overrides = None, address: Address = No
     except RunError as error:
         show(error.results)
         raise
+
+
+def search(
+    file: File,
+    out: Out,
+    overrides: Overrides = None,
+    address: Address = None,
+    restart: Annotated[
+        bool, typer.Option("--restart", help="Set the folder's study aside, and begin another.")
+    ] = False,
+) -> None:
+    """Search the ratio and λ, or other keys, on validation splits."""
+    from orchestrator.experiment import Experiment
+
+    experiment = Experiment.load(file, overrides or [])
+
+    from orchestrator import searching
+    from orchestrator.console import plain
+    from orchestrator.searching.outcome import Trial, describe_point
+    from orchestrator.store.volume import redact
+
+    outcome = searching.search(experiment, out, address, restart)
+    objective = experiment.search.objective
+
+    def line(trial: Trial) -> str:
+        figures = f"validation {objective[0]} {trial.value:.1f}, {trial.memory:,} patches kept"
+        return plain(f"trial {trial.number}: {figures} ({describe_point(trial.point)})")
+
+    states = Counter(trial.state for trial in outcome.trials)
+    print("Trials:", ", ".join(f"{count} {state}" for state, count in sorted(states.items())))
+    if "memory" in objective:
+        print("Pareto front:", *map(line, outcome.front), sep="\n  ")
+    print(f"Best: {line(outcome.best)}")
+    print(f"Smallest memory within one point of the best: {line(outcome.smallest_near_best)}")
+    command = ["keepseg", "run", f"{redact(out).rstrip('/')}/best.yaml", "--out", redact(out)]
+    print(f"For the best trial's test scores: {plain(shlex.join(command))}")
 
 
 def demo(

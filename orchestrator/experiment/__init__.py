@@ -26,21 +26,24 @@ from orchestrator.experiment.names import spell_out
 from orchestrator.experiment.space import Search
 
 MAX_RUNS = 100_000
+_NOT_OF_A_RUN = ("grid", "search", "modules")
 
 S = TypeVar("S", bound=Settings)
 
 
 class Experiment:
-    """A checked experiment. Relative paths, and the user's own modules, are sought in `folder`."""
+    """A checked experiment. Relative paths start from `folder`."""
 
     def __init__(self, document: Mapping[str, Any], folder: str | os.PathLike[str] = ".") -> None:
         self.folder = Path(folder).absolute()
-        known = [*Config.model_fields, "grid", "search"]
+        known = [*Config.model_fields, *_NOT_OF_A_RUN]
         for key in document:
             if key not in known:
                 raise InputError(f"unknown key '{key}'. {suggest(str(key), known)}")
         # A heading with nothing under it is a section left at its defaults.
         self.document = {key: value for key, value in document.items() if value is not None}
+        self.modules = (self.folder / str(self.document.get("modules", "."))).resolve()
+        """Where the user's own parts are sought first."""
         self.search = validate(Search, self.document.get("search", {}), "search")
         self.grid = _axes(self.document.get("grid", {}))
         points = itertools.product(*self.grid.values())
@@ -67,11 +70,17 @@ class Experiment:
 
     def at(self, point: Mapping[str, Any]) -> Config:
         """The run with these dotted keys set."""
-        return validate(Config, self.document_at(point))
+        return validate(Config, self._document_at(point))
 
     def document_at(self, point: Mapping[str, Any]) -> Document:
         """That run as a whole experiment file, which reads the same from any folder."""
-        document = {k: v for k, v in self.document.items() if k not in ("grid", "search")}
+        document = self._document_at(point)
+        method = {key: part for key, part in document["method"].items() if part is not None}
+        modules = {"modules": str(self.modules)} if ":" in method["name"] else {}
+        return {**document, "method": method, **modules}
+
+    def _document_at(self, point: Mapping[str, Any]) -> Document:
+        document = {key: value for key, value in self.document.items() if key not in _NOT_OF_A_RUN}
         for key in sorted(point, key=lambda key: (key.count("."), not key.endswith(".name"))):
             if not self._lacks_part(document, key):
                 document = with_value(document, key, point[key])
@@ -82,7 +91,7 @@ class Experiment:
         method = document.get("method", default)
         if isinstance(method, dict) and not _names_anything(method):
             method = {"name": default, **method}
-        return spell_out(method, self.folder)
+        return spell_out(method, self.modules)
 
     def _lacks_part(self, document: Document, key: str) -> bool:
         """Whether the key tunes a part that this document's method does not have."""

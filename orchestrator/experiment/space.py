@@ -6,7 +6,6 @@ from pydantic import Field, JsonValue, field_validator, model_validator
 
 from domains.schema import Settings
 
-Number = int | float
 Objective = Literal["final", "aia", "bwt"]
 
 
@@ -32,6 +31,16 @@ class Distribution(Settings):
     def ends(self) -> tuple[Any, ...]:
         """Each choice, or the two ends of the range."""
         return self.uniform or self.loguniform or self.integer or self.choice or ()
+
+    @property
+    def is_continuous(self) -> bool:
+        return bool(self.uniform or self.loguniform)
+
+    def holds(self, value: Any) -> bool:
+        if self.choice:
+            return value in self.choice
+        kind = int | float if self.is_continuous else int
+        return isinstance(value, kind) and self.ends[0] <= value <= self.ends[1]
 
 
 class Search(Settings):

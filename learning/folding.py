@@ -1,0 +1,51 @@
+"""A network rebuilt for prediction alone."""
+
+import copy
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils import fuse_conv_bn_eval
+
+from learning.network import DTYPES, Network
+
+
+@torch.no_grad()
+def streamline(network: Network, side: int, bands: int) -> Network:
+    """Fold batch norm into the convolutions, and hold their weights as they will be computed."""
+    module = network.module.eval().requires_grad_(False)
+    probe = torch.randn(1, bands, side, side, generator=torch.Generator().manual_seed(0))
+    module = _folded(module, probe.to(network.device))
+    for layer in module.modules():
+        if isinstance(layer, nn.Conv2d | nn.Linear):
+            layer.to(DTYPES[network.precision])
+    network.module = module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return network
+
+
+def _folded(module: nn.Module, probe: Tensor) -> nn.Module:
+    """Pairs are found by watching a pass, since smp's encoders name and nest them in many ways."""
+    twin = copy.deepcopy(module)
+    names = {layer: name for name, layer in module.named_modules()}
+    last: tuple[nn.Module, Tensor] | None = None
+    pairs = []
+
+    def watch(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        nonlocal last
+        if isinstance(layer, nn.Conv2d):
+            last = layer, output
+        elif last and last[1] is inputs[0] and layer.track_running_stats:
+            pairs.append((last[0], layer))
+
+    watched = (
+        layer for layer in names if isinstance(layer, nn.Conv2d) or type(layer) is nn.BatchNorm2d
+    )
+    hooks = [layer.register_forward_hook(watch) for layer in watched]
+    expected = module(probe)
+    for hook in hooks:
+        hook.remove()
+    for convolution, norm in pairs:
+        twin.set_submodule(names[convolution], fuse_conv_bn_eval(convolution, norm))
+        twin.set_submodule(names[norm], nn.Identity())
+    # A convolution whose output also goes elsewhere cannot be folded, and only a trial shows that.
+    error = (twin(probe) - expected).abs().max()
+    return twin if error <= 1e-2 * expected.abs().max() else module

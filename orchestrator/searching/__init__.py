@@ -1,0 +1,119 @@
+"""`search`: Ray Tune drives Optuna, on the same stages and actors as `run`."""
+
+import os
+import tempfile
+import time
+from pathlib import Path
+
+from domains.errors import InputError
+from orchestrator.commands import Command, announce
+from orchestrator.console import say
+from orchestrator.errors import RunError, explaining_a_full_disk
+from orchestrator.experiment.document import to_yaml
+from orchestrator.running import Source, as_experiment, check, unfinished
+from orchestrator.searching.outcome import Outcome
+from orchestrator.searching.points import Space
+from orchestrator.searching.study import JOURNAL, Study
+from orchestrator.store import FORMAT, Store
+from orchestrator.store.volume import redact
+
+_SEARCH_FILES = (JOURNAL, "trials.parquet", "best.yaml", "search.json")
+
+
+def search(
+    experiment: Source,
+    out: str | os.PathLike[str],
+    address: str | None = None,
+    restart: bool = False,
+) -> Outcome:
+    """Bring the study in `out` up to `search.trials` trials. No test split is ever read.
+
+    Raises:
+        InputError: For a mistake in the settings or the data, or a study that they do not match.
+        RunError: If no trial is complete.
+    """
+    experiment, store = as_experiment(experiment), Store(out)
+    space = Space(experiment)
+    if any(len(values) > 1 for values in experiment.grid.values()):
+        say("A search leaves the grid aside, and takes the file's other values.")
+    check(space.planner, unfinished(store, (t for run in space.corners for t in run.trainings)))
+
+    with explaining_a_full_disk(store.volume), tempfile.TemporaryDirectory() as scratch:
+        store.create()
+        with announce(store, "search") as command:
+            _claim(command, space, restart)
+            study = Study(store, space, experiment.search, Path(scratch))
+            try:
+                if study.remaining:
+                    _run_trials(command, study, space, address, Path(scratch))
+            finally:
+                outcome = _write_outcome(store, study, space)
+    if not outcome.trials:
+        raise InputError(
+            "search: no point of the space can be run within search.max_memory. Raise it, or let "
+            "search.space reach smaller memories."
+        )
+    if not outcome.front:
+        errors = "".join(f"\n  trial {t.number}: {t.error}" for t in outcome.trials[:5] if t.error)
+        raise RunError(f"None of the {len(outcome.trials)} trials is complete:{errors}")
+    if len(outcome.trials) < experiment.search.trials:
+        say(f"The space has no more points to try after {len(outcome.trials)}.")
+    return outcome
+
+
+def _run_trials(
+    command: Command, study: Study, space: Space, address: str | None, scratch: Path
+) -> None:
+    from orchestrator.engine import engine, read_data
+    from orchestrator.searching.trials import Trials
+    from orchestrator.searching.tuning import tune_trials
+
+    # A quarter at a time, so that most trials are proposed, and judged, with others' results known.
+    width = study.search.concurrency or max(2, study.search.trials // 4)
+    with engine(command, space.corners[0].config.resources, width, address) as scheduler:
+        read_data(scheduler, [goal for run in space.corners for goal in run.goals])
+        at_once = study.search.concurrency or int(min(width, scheduler.trainers.room() or 1))
+        tune_trials(Trials(study, space, scheduler), study.remaining, at_once, scratch)
+
+
+def _claim(command: Command, space: Space, restart: bool) -> None:
+    """Trials compare only within one space, objective, dataset and set of other settings."""
+    volume, search = command.store.volume, space.experiment.search
+    if any(note["verb"] == "search" for note in command.others()):
+        raise InputError(f"{volume} has a search at work. Wait for it, or give another --out.")
+    if restart:
+        aside = time.strftime("earlier-searches/%Y%m%d-%H%M%S")
+        for name in [*(f"trials/{name}" for name in volume.files("trials")), *_SEARCH_FILES]:
+            if (content := volume.read(name)) is not None:
+                volume.write(f"{aside}/{name}", content)
+                volume.remove(name)
+    terms = {
+        "space": {
+            key: each.model_dump(mode="json", exclude_none=True) for key, each in space.keys.items()
+        },
+        "objective": list(search.objective),
+        "max_memory": search.max_memory,
+        "fingerprint": space.fingerprint(),
+    }
+    before = volume.read_json("search.json")
+    for name, value in terms.items():
+        if before and before[name] != value and volume.read(JOURNAL):
+            what = "other data or settings" if name == "fingerprint" else f"another search.{name}"
+            raise InputError(
+                f"The study in {volume} was made with {what}, so its trials would not compare. "
+                "Undo the change, give another --out, or add --restart, which sets that study "
+                "aside and keeps its trained stages."
+            )
+    volume.write_json("search.json", {"format": FORMAT, **terms})
+
+
+def _write_outcome(store: Store, study: Study, space: Space) -> Outcome:
+    outcome = Outcome.of(study)
+    if outcome.trials:
+        store.volume.write_table("trials.parquet", outcome.table())
+    if outcome.front:
+        best = outcome.best
+        heading = f"# Trial {best.number}, with a validation {study.search.objective[0]} of {best.value:.2f}.\n"
+        document = to_yaml(space.document_at(best.point))
+        store.volume.write("best.yaml", (heading + redact(document)).encode())
+    return outcome

@@ -1,0 +1,112 @@
+"""What a search found."""
+
+import json
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import pyarrow as pa
+from optuna.trial import TrialState
+
+from orchestrator.searching.points import Point
+from orchestrator.searching.study import NEAR, Study
+
+State = Literal["complete", "pruned", "failed"]
+_STATES: dict[TrialState, State] = {
+    TrialState.COMPLETE: "complete",
+    TrialState.PRUNED: "pruned",
+    TrialState.FAIL: "failed",
+}
+
+
+@dataclass(frozen=True)
+class Trial:
+    number: int
+    state: State
+    point: Point
+    value: float | None
+    """The objective on validation splits. Only a complete trial has one."""
+    memory: int | None
+    """The most patches that it keeps."""
+    scores: list[float]
+    """The mean validation score after each domain that it reached."""
+    seconds: float
+    error: str | None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    trials: list[Trial]
+
+    @classmethod
+    def of(cls, study: Study) -> "Outcome":
+        return cls(
+            [
+                Trial(
+                    number=trial.number,
+                    state=_STATES[trial.state],
+                    point=study.point(trial),
+                    value=trial.values[0] if trial.state == TrialState.COMPLETE else None,
+                    memory=trial.user_attrs.get("memory"),
+                    scores=trial.user_attrs.get("scores", []),
+                    seconds=trial.user_attrs["seconds"],
+                    error=trial.user_attrs.get("error"),
+                )
+                for trial in study.trials
+                if trial.state in _STATES
+            ]
+        )
+
+    @property
+    def front(self) -> list[Trial]:
+        """The complete trials that no other beats on both score and memory, smallest first."""
+        complete = (trial for trial in self.trials if trial.state == "complete")
+        front: list[Trial] = []
+        for trial in sorted(complete, key=lambda trial: (trial.memory, -_value(trial))):
+            if not front or _value(trial) > _value(front[-1]):
+                front.append(trial)
+        return front
+
+    @property
+    def best(self) -> Trial:
+        return self.front[-1]
+
+    @property
+    def smallest_near_best(self) -> Trial:
+        """The trial with the smallest memory within one point of the best."""
+        return next(trial for trial in self.front if _value(trial) >= _value(self.best) - NEAR)
+
+    def table(self) -> pa.Table:
+        trials, front = self.trials, [trial.number for trial in self.front]
+        columns = {
+            "trial": pa.array([trial.number for trial in trials], pa.int64()),
+            "state": pa.array([trial.state for trial in trials], pa.string()),
+            "value": pa.array([trial.value for trial in trials], pa.float64()),
+            "memory": pa.array([trial.memory for trial in trials], pa.int64()),
+            "domains_done": pa.array([len(trial.scores) for trial in trials], pa.int64()),
+            "scores": pa.array([trial.scores for trial in trials], pa.list_(pa.float64())),
+            "best": pa.array([trial.number in front[-1:] for trial in trials], pa.bool_()),
+            "pareto": pa.array([trial.number in front for trial in trials], pa.bool_()),
+            "seconds": pa.array([trial.seconds for trial in trials], pa.float64()),
+            "error": pa.array([trial.error for trial in trials], pa.string()),
+        }
+        keys = trials[0].point if trials else {}
+        return pa.table(columns | {key: _column([t.point[key] for t in trials]) for key in keys})
+
+
+def describe_point(point: Point) -> str:
+    def text(value: Any) -> str:
+        return f"{value:.3g}" if isinstance(value, float) else str(value)
+
+    return ", ".join(f"{key.removeprefix('method.')}={text(value)}" for key, value in point.items())
+
+
+def _value(trial: Trial) -> float:
+    assert trial.value is not None
+    return trial.value
+
+
+def _column(values: list[Any]) -> list[Any]:
+    """Values of one plain type as they are, and any others as JSON text."""
+    kinds = {type(value) for value in values if value is not None}
+    plain = kinds <= {int, float} or kinds in ({str}, {bool})
+    return values if plain else [v if isinstance(v, str) else json.dumps(v) for v in values]
