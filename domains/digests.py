@@ -12,7 +12,7 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from domains import files
+from domains import files, idd
 from domains.errors import InputError
 from domains.rasters import File, Header, read_header
 
@@ -62,7 +62,7 @@ def ensure_unchanged(described: Iterable[File]) -> None:
 def _header(path: str) -> Header:
     if path.lower().endswith(FOOTPRINT_SUFFIXES):
         return Header("footprints")
-    return read_header(path)
+    return idd.read_header(path) if path.lower().endswith(".json") else read_header(path)
 
 
 def _is_settled(stamp: files.Stamp, now: int) -> bool:
@@ -87,7 +87,7 @@ def _recall(stamps: dict[str, files.Stamp]) -> dict[str, File]:
         for path, stamp in stamps.items():
             for (facts,) in database.execute(query, (os.fsencode(path), str(stamp))):
                 digest, fields = json.loads(facts)
-                header = Header(*(tuple(f) if isinstance(f, list) else f for f in fields))
+                header = Header._make(tuple(f) if isinstance(f, list) else f for f in fields)
                 found[path] = File(path, stamp.size, digest, header)
     return found
 

@@ -17,7 +17,7 @@ SPLIT_WORDS = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 _ROLE_WORDS = dict.fromkeys(IMAGE_WORDS, "image") | dict.fromkeys(MASK_WORDS, "mask")
-_FILLERS = ("dir", "set", "data", "ground", "png", "jpg", "tif", "s")
+_FILLERS = ("dir", "set", "data", "ground", "png", "jpg", "tif", "camera")
 _WORD = re.compile("|".join(sorted([*SPLIT_WORDS, *_ROLE_WORDS, *_FILLERS], key=len, reverse=True)))
 
 

@@ -1,12 +1,12 @@
 """Where a scene's patches lie, and which of them are decoded together."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from domains.reader import Reader, Request
+from domains.reader import Request
 from domains.scenes import Scene
 from domains.settings import Cut
-from domains.windows import Window
+from domains.windows import Window, Zoom
 
 _BATCH_BYTES = 32 * 2**20  # of stored pixels, unless a single patch needs more
 
@@ -41,12 +41,12 @@ def spans(length: int, size: int, stride: int) -> list[Span]:
     return found
 
 
-def batches(reader: Reader, cut: Cut) -> list[Batch]:
-    """Every patch of the split, in batches that are as wide as may be, as TIFF strips are."""
+def batches(scenes: Sequence[Scene], scale: float, cut: Cut) -> list[Batch]:
+    """Every patch of the scenes, in batches that are as wide as may be, as TIFF strips are."""
     found = []
-    for number, scene in enumerate(reader.split.scenes):
-        height, width = reader.zoom(scene).shape
-        area = _batch_area(scene, reader.scale) or height * width
+    for number, scene in enumerate(scenes):
+        height, width = Zoom(scene.region, scale).shape
+        area = _batch_area(scene, scale) or height * width
         reach = max(cut.size, area // min(cut.size, height))
         for rows in _runs(spans(height, cut.size, cut.stride), area // min(width, reach)):
             for columns in _runs(spans(width, cut.size, cut.stride), reach):

@@ -38,6 +38,8 @@ class LabelMap:
         self.declared = {key: index[name] for key, name in labels.items()} or {
             str(number): number for number in range(len(classes))
         }
+        implied = {} if labels else index | ({"inside": 1} if len(classes) == 2 else {})
+        self.for_polygons = implied | self.declared
         self._threshold = threshold
         self._guess_target = not labels and len(classes) == 2
         keys = self.declared | ({"255": 1} if self._guess_target else {})

@@ -8,11 +8,13 @@ from pathlib import Path
 
 from domains import folders
 from domains.datasets import DATASETS
-from domains.datasets.declaration import Dataset, Variant, map_legend
+from domains.datasets.declaration import Variant, map_legend
 from domains.errors import InputError
 from domains.files import list_files
 from domains.pairing import Entry, Pairing, pair
 from domains.settings import Domain
+
+Groups = Mapping[str | None, Pairing]
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,7 @@ class Layout:
 
     root: Path
     domain: Domain
-    groups: Mapping[str | None, Pairing]
+    groups: Groups
     notes: list[str] = field(default_factory=list)
 
 
@@ -29,10 +31,56 @@ def find_layout(domain: Domain, classes: Sequence[str]) -> Layout:
     assert domain.path is not None
     root = domain.path.absolute()
     paths = list_files(root)
-    if domain.format in DATASETS:
-        return _dataset_layout(root, paths, domain, classes)
+    if domain.format not in DATASETS:
+        return Layout(root, domain, _own_groups(root, paths, domain))
+    dataset = DATASETS[domain.format]
+    variants = dataset.choose(domain.variant)
+    name, bands = next(iter(variants)), None
+    if not variants[name].images:
+        groups = _own_groups(root, paths, domain)
+    elif match := match_dataset(_narrowed(paths, domain, variants), variants):
+        name, bands, groups = match
+    else:
+        raise InputError(
+            f"{root} has no image with a mask in the layout of '{domain.format}'. Set `path` to "
+            "the folder above both, with the download's own file and folder names."
+        )
+    if dataset.partly_labelled:
+        groups = {split: group._replace(lone_images=[]) for split, group in groups.items()}
+    legend = variants[name].legend
+    try:
+        labels = map_legend(legend, classes, domain.labels)
+    except InputError as error:
+        raise InputError(f"domain '{domain.name}': {error}") from error
+    notes = [f"Read as variant '{name}'."] if len(variants) > 1 else []
+    lacking = [
+        chain.split(" > ")[0]
+        for value, chain in legend.items()
+        if labels[str(value)] == "ignore" and not chain.endswith("ignore")
+    ]
+    if lacking:
+        notes.append(f"Left out of training and scores: {', '.join(dict.fromkeys(lacking))}.")
+    implied = {"labels": labels, "bands": domain.bands or bands, "variant": name}
+    return Layout(root, domain.model_copy(update=implied), groups, notes)
+
+
+def match_dataset(
+    paths: Sequence[str], variants: Mapping[str, Variant]
+) -> tuple[str, tuple[int, ...] | None, Groups] | None:
+    """The first variant that pairs any files: its name, its images' bands, and the files."""
+    for name, variant in variants.items():
+        masks = _entries(paths, variant.masks, variant.splits)
+        for pattern, bands in variant.images.items() if masks else ():
+            images = _entries(paths, [pattern], variant.splits)
+            groups = {split: pair(images[split], masks[split]) for split in {**images, **masks}}
+            if any(group.pairs or group.ambiguous for group in groups.values()):
+                return name, bands, groups
+    return None
+
+
+def _own_groups(root: Path, paths: list[str], domain: Domain) -> Groups:
     if domain.images or domain.masks:
-        groups = folders.by_patterns(paths, domain.images or "**", domain.masks or "masks")
+        groups = folders.by_patterns(paths, domain.images or "**", domain.masks or "**/masks/**")
     else:
         groups = folders.by_names(paths)
     if not any(group.pairs or group.ambiguous or group.lone_masks for group in groups.values()):
@@ -42,56 +90,14 @@ def find_layout(domain: Domain, classes: Sequence[str]) -> Layout:
             f"{root} has {found}. Put the files in `images/` and `masks/`, give glob patterns "
             "as `images` and `masks`, or name a public dataset as `format`."
         )
-    return Layout(root, domain, groups)
-
-
-def match_dataset(
-    paths: Sequence[str], dataset: Dataset, variants: Mapping[str, Variant]
-) -> tuple[str, str] | None:
-    """The first variant whose masks are there, and the first of its image patterns that pairs."""
-    for name, variant in variants.items():
-        if masks := _entries(paths, variant.masks, dataset):
-            for pattern in variant.images:
-                if any(group.pairs for group in _pair_all(paths, pattern, masks, dataset).values()):
-                    return name, pattern
-    return None
-
-
-def _dataset_layout(root: Path, paths: list[str], domain: Domain, classes: Sequence[str]) -> Layout:
-    dataset = DATASETS[domain.format]
-    variants = dataset.choose(domain.variant)
-    if domain.images or domain.masks:
-        paths = _narrowed(paths, domain, variants)
-    if not (match := match_dataset(paths, dataset, variants)):
-        raise InputError(
-            f"{root} has no image with a mask in the layout of '{domain.format}'. Set `path` to "
-            "the folder above both, with the download's own file and folder names."
-        )
-    name, pattern = match
-    variant = variants[name]
-    try:
-        labels = map_legend(variant.legend, classes, domain.labels)
-    except InputError as error:
-        raise InputError(f"domain '{domain.name}': {error}") from error
-    bands = domain.bands or variant.images[pattern]
-    groups = _pair_all(paths, pattern, _entries(paths, variant.masks, dataset), dataset)
-    if dataset.partly_labelled:
-        groups = {split: group._replace(lone_images=[]) for split, group in groups.items()}
-    notes = [f"Read as variant '{name}'."] if len(variants) > 1 else []
-    lacking = [
-        chain.split(" > ")[0]
-        for value, chain in variant.legend.items()
-        if labels[str(value)] == "ignore" and not chain.endswith("ignore")
-    ]
-    if lacking:
-        notes.append(f"Ignored, as `classes` lacks them: {', '.join(dict.fromkeys(lacking))}.")
-    resolved = domain.model_copy(update={"labels": labels, "bands": bands, "variant": name})
-    return Layout(root, resolved, groups, notes)
+    return groups
 
 
 def _narrowed(paths: list[str], domain: Domain, variants: Mapping[str, Variant]) -> list[str]:
     """The files that the user's patterns leave of a dataset's images and masks."""
-    mask_regexes = [_regex(variant.masks) for variant in variants.values()]
+    if not domain.images and not domain.masks:
+        return paths
+    mask_regexes = [_regex(pattern) for variant in variants.values() for pattern in variant.masks]
     images, masks = (folders.glob_regex(glob or "**") for glob in (domain.images, domain.masks))
     return [
         path
@@ -100,25 +106,20 @@ def _narrowed(paths: list[str], domain: Domain, variants: Mapping[str, Variant])
     ]
 
 
-def _pair_all(
-    paths: Sequence[str], images: str, masks: dict[str | None, list[Entry]], dataset: Dataset
-) -> dict[str | None, Pairing]:
-    found = _entries(paths, images, dataset)
-    return {split: pair(found[split], masks.get(split, [])) for split in {**found, **masks}}
-
-
-def _entries(paths: Sequence[str], pattern: str, dataset: Dataset) -> dict[str | None, list[Entry]]:
-    """The files that match, by split. Those of no official split, if there are any, are left."""
-    regex = _regex(pattern)
-    entries = defaultdict(list)
-    for path in paths:
-        if match := regex.search(path):
+def _entries(
+    paths: Sequence[str], patterns: Sequence[str], splits: Mapping[str, str]
+) -> dict[str | None, list[Entry]]:
+    """The files that match, by split, less those that the official splits leave out."""
+    entries: dict[str | None, list[Entry]] = defaultdict(list)
+    for regex in map(_regex, patterns):
+        taken = {(split, entry.stem) for split, group in entries.items() for entry in group}
+        for match in filter(None, map(regex.search, paths)):
             names = match.groupdict("")
             folder = names.pop("split", "").lower()
             key = "/".join(names[group] for group in sorted(names))
-            split = dataset.splits.get(folder or key, dataset.splits.get("*"))
-            if split or not dataset.splits:
-                entries[split].append(Entry(path, "", key))
+            split = splits.get(folder or key)
+            if (split or not (folder or splits)) and (split, key) not in taken:
+                entries[split].append(Entry(match.string, "", key))
     return entries
 
 

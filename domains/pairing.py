@@ -9,6 +9,7 @@ IMAGE_WORDS = ("image", "images", "img", "imgs", "imagery", "jpegimages", "rgb",
 MASK_WORDS = (
     *("mask", "masks", "label", "labels", "lbl", "gt", "groundtruth", "truth", "seg", "target"),
     *("ann", "annot", "annotation", "annotations", "segmentation", "segmentationclass"),
+    *("semantic", "semseg", "gts", "footprints"),
 )
 
 _IMAGE_AFFIX, _MASK_AFFIX = (

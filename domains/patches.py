@@ -1,6 +1,5 @@
 """The patch store: a split decoded once, into arrays that training maps from disk."""
 
-from collections.abc import Callable, Sequence
 from itertools import compress, count
 from pathlib import Path
 from typing import Any
@@ -44,7 +43,7 @@ def write_patches(
     Under a limit every mask is still checked, but only the chosen patches' images are decoded.
     """
     folder, reader, findings = Path(folder), Reader(split), Findings()
-    work = batches(reader, cut)
+    work = batches(split.scenes, reader.scale, cut)
     sizes = [len(batch.rows) * len(batch.columns) for batch in work]
     capped = cut.limit is not None and cut.limit < sum(sizes)
     done, total = count(1), len(work) * (1 + capped)
@@ -55,7 +54,12 @@ def write_patches(
 
     chosen = np.ones(sum(sizes), bool)
     if capped:
-        labelled = np.flatnonzero(find_labelled(reader, work, cut, findings, threads, tick))
+        requests = [batch.request for batch in work]
+        masks = (
+            r.mask for r in reader.read_all(requests, findings, threads, tick, labels_only=True)
+        )
+        flags = [labelled_cells(mask, batch, cut) for mask, batch in zip(masks, work, strict=True)]
+        labelled = np.flatnonzero(np.concatenate(flags))
         chosen[:] = False
         chosen[np.random.default_rng(abs(cut.seed or 0)).permutation(labelled)[: cut.limit]] = True
     choices = np.split(chosen, np.cumsum(sizes)[:-1])
@@ -86,22 +90,9 @@ def write_patches(
     return facts
 
 
-def find_labelled(
-    reader: Reader,
-    work: Sequence[Batch],
-    cut: Cut,
-    findings: Findings,
-    threads: int,
-    tick: Callable[[], None],
-) -> list[bool]:
-    """For each patch of the batches, whether it has a pixel that is not ignored."""
-    requests = [batch.request for batch in work]
-    readings = reader.read_all(requests, findings, threads, tick, labels_only=True)
-    return [
-        _is_labelled(reading.mask, batch, row, column, cut)
-        for reading, batch in zip(readings, work, strict=True)
-        for row, column in batch.cells()
-    ]
+def labelled_cells(mask: np.ndarray, batch: Batch, cut: Cut) -> list[bool]:
+    """For each patch of a batch, whether it has a pixel that counts."""
+    return [_is_labelled(mask, batch, row, column, cut) for row, column in batch.cells()]
 
 
 def _within(batch: Batch, row: Span, column: Span, fresh: bool) -> tuple[slice, ...]:

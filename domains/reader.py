@@ -1,12 +1,13 @@
 """Decodes a split's scenes, a window at a time."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from domains import synthetic
+from domains import idd, synthetic
 from domains.datasets import DATASETS
 from domains.digests import ensure_unchanged
 from domains.errors import InputError
@@ -56,15 +57,25 @@ class Findings:
 class Reader:
     """Reads windows of a split's scenes, from any thread."""
 
-    def __init__(self, split: Split, scale: float | None = None) -> None:
+    def __init__(self, split: Split) -> None:
         domain = split.domain
-        self.split, self.scale = split, scale or domain.scale
+        self.split, self.scale = split, domain.scale
         self.imagery = Imagery(domain.bands, domain.range, domain.nodata)
         if split.range_from:
             self.imagery = self.imagery.fitted(split.range_from)
         threshold = domain.format in DATASETS and DATASETS[domain.format].threshold
         self.labels = LabelMap(domain.labels, split.classes, threshold=threshold)
         self.dtype = np.dtype(np.uint16 if self.imagery.range else np.uint8)
+
+    @property
+    def value_range(self) -> list[list[float]]:
+        """The stored values that become 0 and 1: one pair, or one for each band."""
+        return [list(pair) for pair in self.imagery.range or [(0, 255)]]
+
+    def at_scale(self, scale: float) -> "Reader":
+        other = copy(self)
+        other.scale = scale
+        return other
 
     def zoom(self, scene: Scene) -> Zoom:
         return Zoom(scene.region, self.scale)
@@ -115,27 +126,36 @@ class Reader:
         split = self.split
         ensure_unchanged([*split.files, *(image for image, _ in split.range_from)])
         if not patches:
-            raise InputError(
-                f"{split.domain.path}: every pixel of the {split.name} split is ignored or "
-                "missing. Check `labels` and `nodata`."
-            )
+            raise self.nothing_labelled()
         return {
             "scenes": len(split.scenes),
             "patches": patches,
             "bands": split.bands,
             "moved": findings.moved,
-            "range": [list(pair) for pair in self.imagery.range or [(0, 255)]],
+            "range": self.value_range,
             "notes": self.notes(findings.moved, seen),
         }
+
+    def nothing_labelled(self) -> InputError:
+        return InputError(
+            f"{self.split.domain.path}: every pixel of the {self.split.name} split is ignored or "
+            "missing. Check `labels` and `nodata`."
+        )
 
     def notes(self, moved: int, seen: Iterable[int]) -> list[str]:
         """What the user should know, given the classes that were seen."""
         split, notes = self.split, list(self.split.notes)
         if moved:
             notes.append(f"Snapped {moved:,} noisy {split.name} mask pixels to the nearest label.")
-        if not set(seen) - {0, IGNORE}:
+        if set(seen) - {IGNORE} == {0}:
             notes.append(f"Every labelled {split.name} pixel is '{split.classes[0]}'.")
         return notes
 
     def _decode_mask(self, image: File, mask: File, window: Window) -> Decoded:
-        return self.labels.decode(mask, read_pixels(mask, window))
+        if mask.header.driver == "footprints":
+            from domains import footprints  # It loads GDAL and GEOS, which most data never needs.
+
+            classes = self.labels.for_polygons
+            return Decoded(footprints.burn(mask, image, window, self.split.domain, classes))
+        read = idd.read_pixels if mask.header.driver == "idd" else read_pixels
+        return self.labels.decode(mask, read(mask, window))

@@ -35,7 +35,7 @@ class Domain(Settings):
     labels: dict[str, str] = Field(default_factory=dict)
     attribute: str | None = None
     layer: str | None = None
-    scale: float = Field(1.0, ge=0.01, le=8)
+    scale: float = Field(default=1.0, ge=0.01, le=8)
     stride: PositiveInt | None = None
     bands: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] | None = None
     range: tuple[Interval, ...] | None = None
@@ -120,7 +120,7 @@ class Domain(Settings):
             raise InputError(f"classes: give at most {MAX_CLASSES}, and call none 'ignore'.")
         place = f"domain '{self.name}', labels"
         dataset = DATASETS.get(self.format)
-        words = dataset.class_names() if dataset else {"transparent"}
+        words = dataset.class_names() if dataset else {"transparent", "inside", "outside"}
         for key, name in self.labels.items():
             if name not in (*classes, "ignore"):
                 hint = suggest(name, [*classes, "ignore"])
@@ -152,7 +152,7 @@ class Limit(Settings):
 class Patching(Settings):
     """How scenes are cut into patches."""
 
-    size: int = Field(512, ge=1, le=8192)
+    size: int = Field(default=512, ge=1, le=8192)
     stride: PositiveInt | None = None
     limit: Limit = Field(default_factory=Limit)
 

@@ -117,7 +117,7 @@ class _Canvas:
 
     def add_fields(self) -> None:
         for centre in self._scatter(7):
-            corners = _box(centre, *self.rng.uniform(36, 90, 2), self.heading)
+            corners = _box(centre, self.rng.uniform(36, 90, 2), self.heading)
             self._paint(corners, self._one_of(self.look.fields), _FIELD)
             for share in np.arange(0.05, 1, 0.1):
                 furrow = corners[:2] + share * (corners[3] - corners[0])
@@ -130,12 +130,12 @@ class _Canvas:
     def add_roads(self) -> None:
         for number, centre in enumerate(self._scatter(4)):
             heading = self.heading + number % 2 * np.pi / 2
-            self._paint(_box(centre, 512, self.rng.uniform(5, 8), heading), self.look.road, _ROAD)
+            self._paint(_box(centre, (512, self.rng.uniform(5, 8)), heading), self.look.road, _ROAD)
 
     def add_buildings(self, extra_kinds: int) -> None:
         for centre in self._scatter(2 * self.look.buildings):
             sides = self.rng.uniform(*self.look.roof_sides, 2)
-            corners = _box(centre, *sides, self.heading + self.rng.normal(0, 0.08))
+            corners = _box(centre, sides, self.heading + self.rng.normal(0, 0.08))
             if not self._is_free(
                 np.vstack([corners, centre, (corners + corners[[1, 2, 3, 0]]) / 2])
             ):
@@ -168,7 +168,7 @@ class _Canvas:
         return self.rng.uniform(0, self.size, (count, 2))
 
     def _one_of(self, colours: Sequence[Colour]) -> Colour:
-        chosen = colours[self.rng.integers(len(colours))] + self.rng.normal(0, 6, 3)
+        chosen = colours[int(self.rng.integers(len(colours)))] + self.rng.normal(0, 6, 3)
         red, green, blue = np.clip(chosen, 0, 255).astype(int).tolist()
         return red, green, blue
 
@@ -186,11 +186,11 @@ class _Canvas:
         self.marker.polygon(_points(outline), thing)
 
 
-def _box(centre: np.ndarray, length: float, width: float, heading: float) -> np.ndarray:
+def _box(centre: np.ndarray, sides: np.ndarray | Point, heading: float) -> np.ndarray:
     along = np.array([np.cos(heading), np.sin(heading)])
     across = np.array([-along[1], along[0]])
     signs = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)])
-    return centre + signs @ np.array([along * length, across * width]) / 2
+    return centre + signs @ np.array([along * sides[0], across * sides[1]]) / 2
 
 
 def _points(outline: np.ndarray) -> list[float]:

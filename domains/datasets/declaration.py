@@ -4,11 +4,14 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from domains.errors import InputError, suggest
+from domains.errors import InputError
 
 # A mask value or "#RRGGBB" -> the dataset's name for it, then ever broader names for the same
 # thing, joined by " > ". A chain that ends in "ignore" is never taken for background.
-Legend = Mapping[int | str, str]
+Legend = Mapping[int, str] | Mapping[str, str]
+
+# Where only a challenge's server holds the test labels, the validation split stands in for them.
+VAL_IS_TEST = {"train": "train", "val": "test"}
 
 
 @dataclass(frozen=True)
@@ -19,8 +22,9 @@ class Variant:
     """
 
     images: Mapping[str, tuple[int, ...] | None]  # pattern -> its bands; the first found is read
-    masks: str
+    masks: tuple[str, ...]  # for each scene, the first found is read
     legend: Legend
+    splits: Mapping[str, str] = field(default_factory=dict)  # folder or scene id -> our split
 
 
 @dataclass(frozen=True)
@@ -28,24 +32,27 @@ class Dataset:
     """Where a dataset keeps its files, what its masks mean, and how it is split."""
 
     variants: Mapping[str, Variant]  # unless the user chooses, the first found is read
-    splits: Mapping[str, str] = field(default_factory=dict)  # folder or scene id -> our split
-    must_choose: bool = False  # the files cannot tell the variants apart
+    must_choose: str | None = None  # what to tell the user, if files cannot tell variants apart
     threshold: bool = False  # colours are pure, and some masks were saved with noise
     partly_labelled: bool = False  # images without masks are normal
     flawed: bool = False  # the download has unpaired or ill-sized files, which are skipped
 
     def choose(self, name: str | None) -> Mapping[str, Variant]:
         """The variants that may be read."""
-        if name in self.variants:
+        if name and name in self.variants:
             return {name: self.variants[name]}
         if name is not None:
             raise InputError(f"unknown variant '{name}'. Use one of: {', '.join(self.variants)}.")
         if self.must_choose:
-            raise InputError(
-                f"the masks' numbering depends on the release. {suggest('', self.variants)[:-1]}, "
-                "as `variant`."
-            )
+            raise InputError(self.must_choose)
         return self.variants
+
+    def own_classes(self) -> list[str]:
+        """The classes of the first variant, under the names that the most datasets share."""
+        chains = (
+            chain.split(" > ") for chain in next(iter(self.variants.values())).legend.values()
+        )
+        return list(dict.fromkeys(chain[-1] for chain in chains if chain[-1] != "ignore"))
 
     def class_names(self) -> set[str]:
         chains = (chain for variant in self.variants.values() for chain in variant.legend.values())
@@ -53,8 +60,8 @@ class Dataset:
 
 
 def plain(name: str) -> str:
-    """A name without the case and punctuation that people vary."""
-    return re.sub(r"[\W_]+", "", name.lower())
+    """A name without the case, punctuation and plural that people vary."""
+    return re.sub(r"[\W_]+|s$", "", name.lower())
 
 
 def map_legend(legend: Legend, classes: Sequence[str], given: Mapping[str, str]) -> dict[str, str]:
