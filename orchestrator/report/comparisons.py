@@ -1,0 +1,168 @@
+"""Finished runs, sorted into sets that may be ranked against each other."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+from orchestrator import tables
+from orchestrator.records import Record
+from orchestrator.results import Result, results_of
+from orchestrator.store import Store
+
+T = TypeVar("T")
+
+MOST_FEATURED = 12
+MOST_DOMAINS = 8
+_ENOUGH_FEATURED = 6
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    """Runs that differ only in their seed, the lowest seed first."""
+
+    label: str
+    runs: list[Result]
+    records: list[Record]
+    varied: dict[str, str]
+    """Its value for each key that the comparison varies, if it has that key."""
+    figures: dict[str, tables.Spread]
+    """Its figures in the summary table, by column. Undefined ones are absent."""
+
+    @property
+    def method(self) -> str:
+        return self.runs[0].method
+
+    @property
+    def final(self) -> float:
+        return self.figures["final"].mean
+
+    @cached_property
+    def matrix(self) -> tables.Table:
+        return tables.matrix(self.runs)
+
+    @property
+    def stages(self) -> list[str]:
+        """What each stage learned."""
+        return [str(row[0]) for row in self.matrix.rows]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    title: str
+    table: tables.Table
+    settings: list[Setting]
+    """One for each row of the table, best first."""
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return self.settings[0].runs[0].config
+
+    @property
+    def domains(self) -> list[str]:
+        return self.settings[0].runs[0].domains
+
+    @property
+    def shown_domains(self) -> list[int]:
+        return evenly(range(len(self.domains)), MOST_DOMAINS)
+
+    @property
+    def metric(self) -> str:
+        kind = "IoU" if len(self.config["classes"]) == 2 else "mIoU"
+        return f"{'test' if self.config['score_on'] == 'test' else 'validation'} {kind}"
+
+    @property
+    def unit(self) -> str:
+        """What a memory holds."""
+        return "frames" if self.config["setting"] == "online" else "patches"
+
+    @cached_property
+    def leaders(self) -> list[Setting]:
+        """The best setting of each method, best first."""
+        best: dict[str, Setting] = {}
+        for setting in self.settings:
+            best.setdefault(setting.method, setting)
+        return list(best.values())
+
+    @cached_property
+    def featured(self) -> list[Setting]:
+        """The settings that are drawn in detail: the leaders, and of few methods, some others."""
+        others = [setting for setting in self.settings if setting not in self.leaders]
+        chosen = self.leaders[:MOST_FEATURED] + evenly(others, _ENOUGH_FEATURED - len(self.leaders))
+        return [setting for setting in self.settings if setting in chosen]
+
+
+def evenly(items: Sequence[T], most: int) -> list[T]:
+    """At most so many of the items, evenly spaced from the first to the last."""
+    count = min(most, len(items))
+    return [items[round(n * (len(items) - 1) / max(count - 1, 1))] for n in range(count)]
+
+
+def compare(store: Store, records: list[Record]) -> list[Comparison]:
+    """The set with the most runs comes first."""
+    by_run = {record["run"]: record for record in records}
+    alike: dict[tuple[str, ...], list[Result]] = {}
+    for result in sorted(results_of(store, records), key=lambda result: result.seed):
+        alike.setdefault(_terms(store, by_run[result.run]), []).append(result)
+    ordered = sorted(alike, key=lambda terms: -len(alike[terms]))
+    titled = zip(_titles(ordered), ordered, strict=True)
+    return [_comparison(title, alike[terms], by_run) for title, terms in titled]
+
+
+def _terms(store: Store, record: Record) -> tuple[str, ...]:
+    """What scores must share to be ranked: some words for a title, and last the scored data."""
+    config = record["config"]
+    splits = [store.finished(key)["settings"]["domain"] for key in record["scores"][-1] if key]
+    contents = [(store.marker(key) or {}).get("settings", {}).get("split") for key in splits]
+    sample = [config["data_seed"], config["patch"]["limit"][config["score_on"]]]
+    return (
+        " → ".join(record["domains"]),
+        config["setting"],
+        f"scored on {config['score_on']}",
+        f"{len(config['classes'])} classes",
+        json.dumps([record["domains"], config["classes"], contents, sample]),
+    )
+
+
+def _titles(sets: list[tuple[str, ...]]) -> list[str]:
+    """The order of the domains, and whatever else tells the sets apart."""
+    worded = [terms[:-1] for terms in sets]
+    differs = [len(set(values)) > 1 for values in zip(*worded, strict=True)]
+    titles = [
+        ", ".join(term for n, term in enumerate(terms) if n == 0 or differs[n]) for terms in worded
+    ]
+    return [
+        f"{title}, data set {titles[: n + 1].count(title)}" if titles.count(title) > 1 else title
+        for n, title in enumerate(titles)
+    ]
+
+
+def _comparison(title: str, results: list[Result], by_run: dict[str, Record]) -> Comparison:
+    table, groups = tables.summary(results), tables.by_setting(results)
+    rows = [dict(zip(table.columns, row, strict=True)) for row in table.rows]
+    keys = table.columns[1 : table.columns.index("seeds")]
+    values = Counter(
+        (method, key)
+        for method, key, _ in {(row["method"], key, row[key]) for row in rows for key in keys}
+    )
+    endings = Counter(key.rpartition(".")[2] for key in keys)
+    settings = []
+    for runs, row in zip(groups, rows, strict=True):
+        varied = {key: str(row[key]) for key in keys if row[key] is not None}
+        words = [
+            f"{key if endings[ending] > 1 else ending} {value}"
+            for key, value in varied.items()
+            if values[row["method"], key] > 1 and (ending := key.rpartition(".")[2])
+        ]
+        settings.append(
+            Setting(
+                label=", ".join([runs[0].method, *words]),
+                runs=runs,
+                records=[by_run[run.run] for run in runs],
+                varied=varied,
+                figures={key: cell for key, cell in row.items() if isinstance(cell, tables.Spread)},
+            )
+        )
+    return Comparison(title, table, settings)

@@ -1,0 +1,50 @@
+"""The figure of how training went, stage after stage."""
+
+from itertools import accumulate
+from typing import Any
+
+from orchestrator.report import drawing
+from orchestrator.report.comparisons import MOST_DOMAINS, Comparison, evenly
+from orchestrator.report.drawing import Chart
+from orchestrator.store import Store
+
+_MOST_POINTS = 120
+_CURVES = {"losses": "training loss", "validation": "validation score"}
+
+
+def learning_curves(comparison: Comparison, store: Store) -> Chart:
+    """Seeds stop at different epochs, so one seed is drawn and not their mean."""
+    histories: dict[str, list[tuple[dict[str, Any], dict[str, Any]]]] = {}
+    for setting in comparison.featured:
+        for stage, key in zip(setting.stages, setting.records[0]["trainings"], strict=True):
+            style = drawing.look(comparison, setting)
+            histories.setdefault(stage, []).append((store.facts(key), style))
+    stages = evenly(list(histories), MOST_DOMAINS + 1)
+    drawn = [
+        curve
+        for curve in _CURVES
+        if curve == "losses" or any(f.get(curve) for s in stages for f, _ in histories[s])
+    ]
+    lengths = [max(1, *(len(facts["losses"]) for facts, _ in histories[s])) for s in stages]
+    edges = [0, *accumulate(lengths)]
+
+    figure, grid = drawing.panels(len(drawn), 2.6, across=1, sharex=True)
+    for axes, curve in zip(grid, drawn, strict=True):
+        for n, stage in enumerate(stages):
+            if n % 2:
+                axes.axvspan(edges[n], edges[n + 1], color=drawing.FAINT, alpha=0.5, lw=0)
+            for facts, style in reversed(histories[stage]):
+                if points := evenly(list(enumerate(facts.get(curve, []))), _MOST_POINTS):
+                    places = [edges[n] + point + 0.5 for point, _ in points]
+                    axes.plot(places, [value for _, value in points], markevery=[-1], **style)
+        axes.set(ylabel=_CURVES[curve], xlim=(0, edges[-1]))
+        axes.grid(False, axis="x")
+    middles = [start + length / 2 for start, length in zip(edges, lengths, strict=False)]
+    drawing.name_columns(grid[-1], middles, stages, drawing.WIDTH - 2)
+    drawing.settings_legend(figure, comparison, comparison.featured)
+    span = "its stretch of the stream" if comparison.unit == "frames" else "its epochs"
+    caption = (
+        f"The lowest seed of each setting, through each stage over {span}. Where settings share "
+        "a stage, their lines coincide."
+    )
+    return Chart("curves", "Learning curves", caption, figure)

@@ -1,0 +1,71 @@
+"""The sections as one HTML page."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+from orchestrator.console import plain
+from orchestrator.records import read_records
+from orchestrator.report.drawing import WIDTH, Chart, house_style
+from orchestrator.report.sections import Section, sections_of
+from orchestrator.store import Store
+from orchestrator.tables import Spread
+
+# No further section is drawn in full past either limit, which bounds the page's time and size.
+_MOST_CHARTS = 40
+_MOST_BYTES = 6_000_000
+
+
+@dataclass(frozen=True)
+class _Drawn:
+    name: str
+    title: str
+    caption: str
+    svg: Markup
+    width: float
+    """As a share of the widest figure's, so that text has one size throughout."""
+
+
+def render(store: Store, stamp: str) -> str:
+    records = read_records(store)
+    sections = sections_of(store, records)
+    environment = Environment(
+        loader=FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.tests["spread"] = lambda cell: isinstance(cell, Spread)
+    names = dict.fromkeys(record["config"]["name"] for record in records)
+    page = environment.get_template("page.html").render(
+        stamp=stamp,
+        name=", ".join(filter(None, names)),
+        sections=list(zip(sections, _draw(sections), strict=True)),
+        recorded=len(records),
+        finished=sum(section.runs for section in sections),
+    )
+    return plain(page)
+
+
+def _draw(sections: list[Section]) -> list[list[_Drawn]]:
+    drawn: list[list[_Drawn]] = []
+    with house_style():
+        for section in sections:
+            sizes = [len(chart.svg) for charts in drawn for chart in charts]
+            room = len(sizes) < _MOST_CHARTS and sum(sizes) < _MOST_BYTES
+            drawn.append(list(map(_inline, section.charts)) if room else [])
+    return drawn
+
+
+def _inline(chart: Chart) -> _Drawn:
+    """Matplotlib has escaped the text, so every `<` here opens a tag of its own."""
+    svg = chart.encode("svg").decode()
+    svg = re.sub(r"<metadata>.*?</metadata>", "", svg[svg.index("<svg") :], count=1, flags=re.S)
+    svg = re.sub(r'<g id="[^"]*"', "<g", svg)  # each figure numbers its groups from 1
+    svg = re.sub(r"\n +", "\n", svg)
+    width = chart.figure.get_figwidth() / WIDTH
+    return _Drawn(chart.name, chart.title, chart.caption, Markup(svg), width)

@@ -1,0 +1,159 @@
+"""Figures made of pixels: what memories hold, and what models predict."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba_array
+from matplotlib.figure import Figure
+from PIL import Image, ImageOps
+
+from domains.labels import IGNORE
+from orchestrator.report import drawing, samples
+from orchestrator.report.comparisons import MOST_DOMAINS, Comparison, Setting, evenly
+from orchestrator.report.drawing import Chart, short
+from orchestrator.report.samples import Memory, Pixels
+from orchestrator.store import Store
+
+_THUMBNAILS, _THUMBNAIL = 12, 64
+_TILE = 128
+_MOST_MEMORY_BARS = 36
+_MOST_NAMED_CLASSES = 32
+# Paul Tol's muted and light schemes. No scheme keeps this many colours apart for every reader.
+_TINTS = (
+    "#332288 #ddcc77 #44aa99 #cc6677 #88ccee #117733 #aa4499 #999933 #882255 #77aadd "
+    "#ee8866 #bbcc33 #ffaabb #99ddff #aaaa00 #44bb99 #eedd88 #777777 #663333 #225555"
+)
+_PALETTE = (255 * np.resize(to_rgba_array(_TINTS.split())[:, :3], (256, 3))).round().astype("u1")
+_PALETTE[IGNORE] = 255
+
+
+def memories(comparison: Comparison, store: Store) -> Iterator[Chart]:
+    held: dict[Setting, list[Memory]] = {}
+    most = max(2, _MOST_MEMORY_BARS // len(comparison.featured))
+    for setting in comparison.featured:
+        trainings = evenly(setting.records[0]["trainings"], most + 1)
+        if found := [m for key in trainings if (m := samples.memory_of(store, key))]:
+            held[setting] = found
+    if held:
+        yield _shares(comparison, held)
+        yield _thumbnails(comparison, store, {setting: held[setting][-1] for setting in held})
+
+
+def _shares(comparison: Comparison, held: dict[Setting, list[Memory]]) -> Chart:
+    domains = comparison.domains
+    bars = [(setting, memory) for setting, found in held.items() for memory in found]
+    counts = np.array([np.bincount(memory.domains, minlength=len(domains)) for _, memory in bars])
+    shares = 100 * counts / counts.sum(axis=1, keepdims=True)
+    places = [n + 0.5 * list(held).index(setting) for n, (setting, _) in enumerate(bars)]
+    figure, (axes,) = drawing.panels(1, 0.9 + 0.3 * places[-1])
+    present = np.flatnonzero(counts.any(axis=0)).tolist()
+    for j in present:
+        rows = np.flatnonzero(counts[:, j])
+        colour = _PALETTE[j] / 255
+        left = shares[rows, :j].sum(axis=1)
+        axes.barh(np.take(places, rows), shares[rows, j], 0.8, left, color=colour, ec="white")
+        ink = "white" if colour.mean() < 0.5 else drawing.INK
+        for row, start in zip(rows, left, strict=True):
+            if shares[row, j] >= 5:
+                middle = start + shares[row, j] / 2, places[row]
+                axes.text(*middle, f"{counts[row, j]:,}", ha="center", va="center", color=ink)
+    names = [f"{short(s.label)}, after {short(domains[len(m.splits) - 1], 16)}" for s, m in bars]
+    axes.set_yticks(places, names)
+    axes.set(xlim=(0, 100), ylim=(places[-1] + 0.6, -0.6), xlabel="share of the memory, %")
+    drawing.bare(axes)
+    _palette_legend(figure, present, domains)
+    caption = f"The {comparison.unit} kept from each domain, for the lowest seed."
+    if comparison.unit == "patches":
+        caption += " A memory is chosen when the next domain needs it, so none follows the last."
+    return Chart("memory-shares", "What each memory holds", caption, figure)
+
+
+def _thumbnails(comparison: Comparison, store: Store, last: dict[Setting, Memory]) -> Chart:
+    rows, seen = [], set()
+    for memory in last.values():
+        row = []
+        for pick in evenly(np.argsort(memory.domains, kind="stable").tolist(), _THUMBNAILS):
+            domain = memory.domains[pick]
+            image, _ = samples.example(store, memory.splits[domain], int(memory.rows[pick]))
+            tile = np.array(ImageOps.fit(Image.fromarray(image), (_THUMBNAIL, _THUMBNAIL)))
+            row.append(np.vstack([tile, np.tile(_PALETTE[domain], (7, _THUMBNAIL, 1))]))
+            seen.add(domain)
+        rows.append(row)
+    figure, axes, _ = _mosaic(rows, [setting.label for setting in last], 0.68)
+    axes.set_xticks([])
+    _palette_legend(figure, sorted(seen), comparison.domains)
+    caption = "An even sample of each setting's latest memory. The stripe gives the domain."
+    return Chart("memory-thumbnails", "Inside the memory", caption, figure)
+
+
+def predictions(comparison: Comparison, store: Store) -> Iterator[Chart]:
+    """A chart for each domain. A model that learned all domains at once fills the last column."""
+    stages = max((setting.stages for setting in comparison.featured), key=len)
+    shown = evenly(range(-len(stages), 0), MOST_DOMAINS)
+    for j in comparison.shown_domains:
+        rows: dict[Setting, list[Pixels]] = {}
+        present: set[int] = set()
+        for setting in comparison.featured:
+            keys = [row[j] for row in setting.records[0]["scores"]]
+            if not keys[-1] or (example := samples.previewed(store, keys[-1])) is None:
+                continue
+            image, truth = example
+            size = _tile_size(truth, next(iter(rows.values()), []))
+            unscored = np.full_like(truth, IGNORE)
+            guesses = [
+                samples.prediction(store, keys[i]) if -i <= len(keys) else unscored for i in shown
+            ]
+            masks = [_resized(mask, size, Image.Resampling.NEAREST) for mask in (truth, *guesses)]
+            present.update(np.unique(masks).tolist())
+            rows[setting] = [_resized(image, size, Image.Resampling.LANCZOS), *_PALETTE[masks]]
+        if not rows:
+            continue
+        figure, axes, places = _mosaic(list(rows.values()), [s.label for s in rows], 1.45)
+        columns = ["image", "truth", *(f"after {stages[i]}" for i in shown)]
+        wrapped = [short(name, 20).replace(" ", "\n", 1) for name in columns]
+        axes.set_xticks(places, wrapped, size=9.5 if len(columns) <= 7 else 7)
+        axes.xaxis.tick_top()
+        _palette_legend(figure, sorted(present - {IGNORE}), comparison.config["classes"])
+        caption = "One example, chosen by its truth alone, and the lowest seed. White is unscored."
+        title = f"Predictions on {comparison.domains[j]}"
+        yield Chart(f"predictions-{j + 1}", title, caption, figure)
+
+
+def _tile_size(truth: Pixels, first_row: list[Pixels]) -> tuple[int, int]:
+    """Width and height. Settings may cut patches of different sizes, and the first decides."""
+    height, width = first_row[0].shape[:2] if first_row else truth.shape
+    scale = min(1, _TILE / np.sqrt(height * width))
+    return max(1, round(width * scale)), max(1, round(height * scale))
+
+
+def _resized(pixels: Pixels, size: tuple[int, int], resampling: Image.Resampling) -> Pixels:
+    return np.asarray(Image.fromarray(pixels).resize(size, resampling))
+
+
+def _mosaic(
+    rows: list[list[Pixels]], names: list[str], inches: float
+) -> tuple[Figure, Axes, list[float]]:
+    """Tiles of one size, about so wide, as one picture. Also gives each column's middle."""
+    height, width = rows[0][0].shape[:2]
+    gap, columns = max(1, width // 20), max(map(len, rows))
+    down, across = height + gap, width + gap
+    sheet = np.full((len(rows) * down - gap, columns * across - gap, 3), 255, np.uint8)
+    for i, row in enumerate(rows):
+        for j, tile in enumerate(row):
+            sheet[i * down : i * down + height, j * across : j * across + width] = tile
+    names = [short(name) for name in names]
+    margin = 0.3 + 0.075 * max(map(len, names))
+    wide = min(drawing.WIDTH - margin, inches * columns)
+    figure, (axes,) = drawing.panels(
+        1, 0.45 + wide * sheet.shape[0] / sheet.shape[1], width=wide + margin
+    )
+    axes.imshow(sheet, interpolation="none")
+    axes.set_yticks([i * down + height / 2 for i in range(len(rows))], names)
+    drawing.bare(axes)
+    return figure, axes, [j * across + width / 2 for j in range(columns)]
+
+
+def _palette_legend(figure: Figure, numbers: Sequence[int], names: Sequence[str]) -> None:
+    named = numbers[:_MOST_NAMED_CLASSES]
+    drawing.swatch_legend(figure, [_PALETTE[n] / 255 for n in named], [names[n] for n in named])

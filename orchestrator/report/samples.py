@@ -1,0 +1,95 @@
+"""Single patches, predictions and memories, read from finished stages.
+
+`Store.open` fetches and hashes a whole stage, which may be many gigabytes. A picture needs a few
+kilobytes of it, so these read only the bytes that they show.
+"""
+
+import io
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+from PIL import Image
+
+from learning.method import Budget
+from orchestrator.store import Store
+
+Pixels = NDArray[np.uint8]
+
+
+@dataclass(frozen=True)
+class Memory:
+    """What a memory held, in pick order."""
+
+    splits: list[str]
+    """The keys of the training splits that it draws on, in the order of the domains."""
+    domains: NDArray[np.int64]
+    rows: NDArray[np.int64]
+    """Each within its own split."""
+
+
+def memory_of(store: Store, training: str) -> Memory | None:
+    """What an offline stage trained with, or what an online one left in its reservoir."""
+    settings = store.finished(training)["settings"]
+    pool = settings.get("pool", {})
+    if settings.get("reservoir"):
+        splits = settings["domains"]
+        rows = json.loads(_read(store, training, "position.json"))["reservoir"]["rows"]
+    elif pool.get("ranking") and store.marker(pool["ranking"]):
+        splits = pool["domains"][:-1]
+        picks = pq.ParquetFile(pa.BufferReader(_read(store, pool["ranking"], "picks.parquet")))
+        ids = picks.read(["id"])["id"].to_numpy()
+        rows = ids[: Budget(**pool["budget"]).of(len(ids))]
+    else:
+        return None
+    if not len(rows) or not all(map(store.marker, splits)):
+        return None
+    starts = np.cumsum([0, *(store.facts(split)["patches"] for split in splits)])
+    domains = np.searchsorted(starts, rows, side="right") - 1
+    return Memory(splits, domains, rows - starts[domains])
+
+
+def example(store: Store, split: str, row: int) -> tuple[Pixels, Pixels]:
+    """A patch or frame as 8-bit RGB, and its mask. Of many bands, the first three are shown."""
+    index = json.loads(_read(store, split, "index.json"))
+    if "shapes" in index:
+        shape, start = index["shapes"][row], sum(h * w for h, w in index["shapes"][:row])
+    else:
+        shape, start = [index["size"]] * 2, row * index["size"] ** 2
+
+    def window(name: str, pixel: np.dtype[Any]) -> NDArray[Any]:
+        with _open(store, split, name) as file:
+            content = file.read_at(shape[0] * shape[1] * pixel.itemsize, start * pixel.itemsize)
+        return np.frombuffer(content, pixel.base).reshape(*shape, -1)
+
+    image = window("images.bin", np.dtype((index["dtype"], (index["bands"],))))
+    rgb = image[..., [0, 1, 2] if index["bands"] >= 3 else [0, 0, 0]]
+    mask = window("masks.bin", np.dtype(np.uint8))[..., 0]
+    return (rgb >> 8 * (rgb.itemsize - 1)).astype(np.uint8), mask
+
+
+def previewed(store: Store, evaluation: str) -> tuple[Pixels, Pixels] | None:
+    """The example that an evaluation kept its prediction for, if that split is still stored."""
+    marker = store.finished(evaluation)
+    split = marker["settings"]["domain"]
+    return example(store, split, marker["facts"]["preview_row"]) if store.marker(split) else None
+
+
+def prediction(store: Store, evaluation: str) -> Pixels:
+    return np.asarray(Image.open(io.BytesIO(_read(store, evaluation, "preview.png"))))
+
+
+def _open(store: Store, key: str, name: str) -> pa.NativeFile:
+    volume = store.volume
+    return volume.filesystem.open_input_file(
+        f"{volume.root}/{store.finished(key)['folder']}/{name}"
+    )
+
+
+def _read(store: Store, key: str, name: str) -> bytes:
+    with _open(store, key, name) as file:
+        return file.read()

@@ -1,0 +1,73 @@
+"""What the report holds, and in what order."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from orchestrator.records import Record
+from orchestrator.report import curves, pictures, scores, tradeoffs
+from orchestrator.report.answer import Answer, answer
+from orchestrator.report.comparisons import MOST_DOMAINS, Comparison, compare
+from orchestrator.report.drawing import Chart
+from orchestrator.report.search import search_charts
+from orchestrator.report.trials import read_study
+from orchestrator.store import Store
+from orchestrator.tables import Table
+
+
+@dataclass(frozen=True)
+class Section:
+    """A search, or one set of runs that may be ranked."""
+
+    title: str
+    answer: Answer
+    table: Table
+    charts: Iterable[Chart]
+    """Drawn as they are asked for, so that few figures are alive at once."""
+    runs: int = 0
+    note: str = ""
+
+
+def sections_of(store: Store, records: list[Record]) -> list[Section]:
+    sections = [
+        Section(
+            title=each.title,
+            answer=answer(each),
+            table=each.table,
+            charts=_charts(each, store),
+            runs=sum(len(setting.runs) for setting in each.settings),
+            note=_omissions(each),
+        )
+        for each in compare(store, records)
+    ]
+    if study := read_study(store):
+        sections.insert(0, Section("Search", study.answer(), study.table(), search_charts(study)))
+    return sections
+
+
+def _charts(comparison: Comparison, store: Store) -> Iterator[Chart]:
+    several = len(comparison.settings) > 1
+    if several or len(comparison.settings[0].runs) > 1:
+        yield scores.ranking(comparison)
+    yield scores.matrices(comparison)
+    if len(comparison.domains) > 1:
+        yield scores.sequence(comparison)
+    yield scores.classes(comparison, store)
+    yield curves.learning_curves(comparison, store)
+    yield from tradeoffs.sweeps(comparison)
+    if several:
+        yield tradeoffs.costs(comparison)
+    yield from pictures.memories(comparison, store)
+    yield from pictures.predictions(comparison, store)
+
+
+def _omissions(comparison: Comparison) -> str:
+    featured, settings, domains = comparison.featured, comparison.settings, comparison.domains
+    notes = []
+    if len(featured) < len(settings):
+        notes.append(
+            f"The figures follow {len(featured)} of the {len(settings)} settings in detail, "
+            "beginning with the best of each method."
+        )
+    if len(domains) > MOST_DOMAINS:
+        notes.append(f"Of {len(domains)} domains, {MOST_DOMAINS} evenly spaced ones are drawn.")
+    return " ".join(notes)

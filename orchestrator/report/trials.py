@@ -1,0 +1,106 @@
+"""A search's trials, and the answer that they give."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from domains.errors import InputError
+from orchestrator.console import duration
+from orchestrator.report import SEARCH, TRIALS
+from orchestrator.report.answer import Answer, Card
+from orchestrator.store import Store
+from orchestrator.tables import Cell, Spread, Table
+
+Trial = dict[str, Any]
+
+_MOST_LISTED = 500
+_OBJECTIVES = {"final": "final score", "aia": "AIA", "bwt": "BWT"}
+
+
+@dataclass(frozen=True)
+class Study:
+    trials: list[Trial]
+    space: dict[str, dict[str, list[Any]]]
+    objective: str
+
+    def in_state(self, state: str) -> list[Trial]:
+        return [trial for trial in self.trials if trial["state"] == state]
+
+    @property
+    def best(self) -> Trial | None:
+        """As the search marked it: under a cap on memory, it may not have the highest value."""
+        return next((trial for trial in self.trials if trial["best"]), None)
+
+    @property
+    def metric(self) -> str:
+        return f"validation {_OBJECTIVES[self.objective]}"
+
+    def answer(self) -> Answer:
+        states = Counter(trial["state"] for trial in self.trials)
+        tally = ", ".join(f"{count} {state}" for state, count in sorted(states.items()))
+        remarks = [f"Trials: {tally}."]
+        if (best := self.best) is None:
+            return Answer("The search has no best trial yet", remarks)
+        near = (t for t in self.in_state("complete") if t["value"] >= best["value"] - 1)
+        lean = min(near, key=lambda trial: (trial["memory"], -trial["value"]))
+        remarks += [
+            f"The smallest memory within one point of the best is {lean['memory']:,} patches: "
+            f"trial {lean['trial']}, at {lean['value']:.1f}, with {self._choices(lean)}.",
+            "These scores come from the validation splits. Run best.yaml for test scores.",
+        ]
+        cards = [
+            Card(self.metric[0].upper() + self.metric[1:], f"{best['value']:.1f}"),
+            Card("Memory", f"{best['memory']:,} patches"),
+            Card("Time for the trial", duration(best["seconds"])),
+        ]
+        return Answer(f"Trial {best['trial']} is best, with {self._choices(best)}", remarks, cards)
+
+    def table(self) -> Table:
+        """The best trial, then the other complete ones by value, then the rest."""
+        ranked = sorted(
+            self.trials, key=lambda t: (not t["best"], t["value"] is None, -(t["value"] or 0))
+        )
+        rows: list[list[Cell]] = [
+            [
+                str(trial["trial"]),
+                f"failed: {trial['error']}" if trial["error"] else trial["state"],
+                *(value_text(trial[key]) for key in self.space),
+                *(
+                    None if trial[name] is None else Spread(trial[name], None, digits)
+                    for name, digits in (("value", 1), ("memory", 0), ("seconds", 0))
+                ),
+            ]
+            for trial in ranked[:_MOST_LISTED]
+        ]
+        return Table(
+            ["trial", "state", *map(key_text, self.space), "value", "memory", "seconds"], rows
+        )
+
+    def _choices(self, trial: Trial) -> str:
+        return ", ".join(f"{key_text(key)} {value_text(trial[key])}" for key in self.space)
+
+
+def read_study(store: Store) -> Study | None:
+    content, search = store.volume.read(TRIALS), store.volume.read_json(SEARCH)
+    if content is None or search is None:
+        return None
+    try:
+        trials = pq.ParquetFile(pa.BufferReader(content)).read().to_pylist()
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(
+            f"{store.volume}/{TRIALS} is damaged ({error}). Run the search again to rewrite it."
+        ) from None
+    return Study(trials, search["space"], search["objective"][0]) if trials else None
+
+
+def key_text(key: str) -> str:
+    return key.removeprefix("method.")
+
+
+def value_text(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{float(f'{value:.3g}'):g}"
+    return "null" if value is None else str(value)
