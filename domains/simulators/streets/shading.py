@@ -1,5 +1,6 @@
 """Turns a scene into light at the lens, and into classes."""
 
+import math
 from dataclasses import replace
 from functools import reduce
 from random import Random
@@ -14,7 +15,7 @@ from domains.simulators.streets.camera import Camera
 from domains.simulators.streets.colours import planes
 from domains.simulators.streets.ground import paint_ground
 from domains.simulators.streets.noise import Floats
-from domains.simulators.streets.raster import FACE_BITS, Raster, cross, depth_of
+from domains.simulators.streets.raster import CHUNK, FACE_BITS, Raster, cross, depth_of
 from domains.simulators.streets.road import Road
 from domains.simulators.streets.scene import LABEL, Faces
 from domains.simulators.streets.textures import atlas
@@ -78,29 +79,40 @@ def _sunlit(faces: Faces, camera: Camera, air: Atmosphere) -> Floats:
 def _faces(rng: Random, raster: Raster, air: Atmosphere) -> tuple[Floats, Floats]:
     """The colour of the faces in each pixel, and the share of the pixel that they cover."""
     fine = raster.camera
-    hit = np.flatnonzero(raster.seen)
-    key = raster.seen.take(hit)
-    face = key & FACE_BITS
-    samples = np.zeros(fine.height * fine.width, np.float32)
-
-    def sum_in_each_pixel(values: Floats | float) -> Floats:
-        samples[hit] = values
-        rows = samples.reshape(-1, SAMPLES, fine.width).sum(axis=1)
-        return reduce(np.add, (rows[:, column::SAMPLES] for column in range(SAMPLES)))
-
-    texel = atlas().colour.take(raster.texels(hit, key)).view(np.uint8).reshape(-1, 4).T
-    glow = texel[3] * np.float32(air.glow / 255)
     light, reflection = _face_light(raster.faces, fine, air)
-    bands = []
-    for band, tint in enumerate(raster.faces.tint):
-        lit = texel[band] * tint.take(face) * (light[band].take(face) + glow)
-        bands.append(sum_in_each_pixel(lit + reflection[band].take(face)))
-
-    hits = sum_in_each_pixel(1)
+    pixel_row = SAMPLES * fine.width
+    strip = pixel_row * math.ceil(2 * CHUNK / pixel_row)
+    strips = [
+        _shade(raster, slice(start, start + strip), light, reflection, air.glow)
+        for start in range(0, len(raster.seen), strip)
+    ]
+    sums = np.concatenate(strips, axis=1)
+    colour, depth, hits = sums[:3], sums[3], sums[4]
     weight = 1 / np.maximum(hits, 1)
-    depth = sum_in_each_pixel(depth_of(key)) * weight
-    colour = np.stack(bands) * (weight * _local_light(rng, depth, fine, air))
+    depth *= weight
+    colour *= weight * _local_light(rng, depth, fine, air)
     return air.veil(colour, depth), hits / SAMPLES**2
+
+
+def _shade(raster: Raster, strip: slice, light: Floats, reflection: Floats, glow: float) -> Floats:
+    """Red, green, blue, depth and 1, summed in each pixel over the samples that hit a face."""
+    seen = raster.seen[strip]
+    hit = np.flatnonzero(seen)
+    key = seen.take(hit)
+    face = key & FACE_BITS
+    texel = atlas().colour.take(raster.texels(hit + strip.start, key))
+    *albedo, glowing = texel.view(np.uint8).reshape(-1, 4).T
+    shine = glowing * np.float32(glow / 255)
+    colour = [
+        albedo[band] * tint.take(face) * (light[band].take(face) + shine)
+        + reflection[band].take(face)
+        for band, tint in enumerate(raster.faces.tint)
+    ]
+    samples = np.zeros((5, len(seen)), np.float32)
+    for plane, values in zip(samples, [*colour, depth_of(key), 1], strict=True):
+        plane[hit] = values
+    rows = samples.reshape(5, -1, SAMPLES, raster.camera.width).sum(axis=2)
+    return reduce(np.add, (rows[..., column::SAMPLES] for column in range(SAMPLES)))
 
 
 def _face_light(faces: Faces, camera: Camera, air: Atmosphere) -> tuple[Floats, Floats]:
