@@ -1,6 +1,7 @@
 """A network rebuilt for prediction alone."""
 
 import copy
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -18,7 +19,7 @@ def streamline(network: Network, side: int, bands: int) -> Network:
     for layer in module.modules():
         if isinstance(layer, nn.Conv2d | nn.Linear):
             layer.to(DTYPES[network.precision])
-    network.module = module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network.module = module.to(memory_format=torch.channels_last)
     return network
 
 
@@ -26,20 +27,19 @@ def _folded(module: nn.Module, probe: Tensor) -> nn.Module:
     """Pairs are found by watching a pass, since smp's encoders name and nest them in many ways."""
     twin = copy.deepcopy(module)
     names = {layer: name for name, layer in module.named_modules()}
-    last: tuple[nn.Module, Tensor] | None = None
-    pairs = []
+    last: tuple[nn.Conv2d, Tensor] | None = None
+    pairs: list[tuple[nn.Conv2d, nn.BatchNorm2d]] = []
 
     def watch(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
         nonlocal last
+        # A subclass of batch norm may do more, as timm's do, which hold the activation.
+        plain = type(layer) is nn.BatchNorm2d and layer.track_running_stats
         if isinstance(layer, nn.Conv2d):
             last = layer, output
-        elif last and last[1] is inputs[0] and layer.track_running_stats:
-            pairs.append((last[0], layer))
+        elif plain and last and last[1] is inputs[0]:
+            pairs.append((last[0], cast(nn.BatchNorm2d, layer)))
 
-    watched = (
-        layer for layer in names if isinstance(layer, nn.Conv2d) or type(layer) is nn.BatchNorm2d
-    )
-    hooks = [layer.register_forward_hook(watch) for layer in watched]
+    hooks = [layer.register_forward_hook(watch) for layer in names]
     expected = module(probe)
     for hook in hooks:
         hook.remove()

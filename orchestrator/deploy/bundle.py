@@ -126,6 +126,14 @@ class Bundle:
         return self.domains[-1] if name is None else by_name[name]
 
 
+def is_bundle(folder: Path) -> bool:
+    """Whether `export` wrote here, even if the weights have since been damaged."""
+    try:
+        return "blueprint" in _read_manifest(folder / MANIFEST)
+    except InputError:
+        return False
+
+
 def _read_manifest(path: Path) -> dict[str, Any]:
     try:
         manifest = json.loads(path.read_bytes())

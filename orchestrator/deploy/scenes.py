@@ -1,0 +1,106 @@
+"""The scenes that a user named, each with the files that it will become."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from domains import files
+from domains.errors import InputError
+from domains.folders import PICTURE_SUFFIXES
+from domains.masks import is_mask, mask_suffix
+from domains.parallel import in_order
+from domains.rasters import File, read_header
+from orchestrator.deploy.bundle import LearnedDomain
+
+_THREADS = 8
+
+
+class Task(NamedTuple):
+    scene: File
+    mask: Path
+    polygons: Path | None
+
+    @property
+    def pixels(self) -> int:
+        return self.scene.header.height * self.scene.header.width
+
+    @property
+    def outputs(self) -> list[Path]:
+        return [path for path in (self.mask, self.polygons) if path]
+
+
+def plan_tasks(images: Iterable[Path], out: Path, polygons: bool) -> list[Task]:
+    """Every header is read, and every clash of names is found, before anything is written."""
+
+    def plan(named: tuple[Path, Path]) -> Task:
+        path, name = named
+        scene = File(str(path), files.stamp(str(path)).size, "", read_header(str(path)))
+        outlines = out / name.with_suffix(".geojson") if polygons else None
+        return Task(scene, out / name.with_suffix(mask_suffix(scene)), outlines)
+
+    named = dict.fromkeys(found for image in images for found in _scenes_in(image.absolute(), out))
+    if not named:
+        raise InputError("there is nothing to predict. Name a scene, or a folder of scenes.")
+    tasks = list(in_order(plan, list(named), _THREADS))
+    _refuse_clashes(tasks)
+    return tasks
+
+
+def check_fit(scene: File, domain: LearnedDomain, bands: int) -> None:
+    """Refuse a scene that cannot be read as the domain's were."""
+    read = len(domain.imagery.bands_of(scene))
+    header, other = scene.header, "or name a domain like it with --domain."
+    if read != bands:
+        raise InputError(
+            f"{scene.path} has {read} bands, but '{domain.name}' was learned with {bands}. "
+            f"Convert it, {other}"
+        )
+    if not domain.range and not header.palette and header.dtype != "uint8":
+        raise InputError(
+            f"{scene.path} holds {header.dtype} values, but '{domain.name}' was learned from 8-bit "
+            f"ones. Convert it, {other}"
+        )
+
+
+def _scenes_in(path: Path, out: Path) -> Iterator[tuple[Path, Path]]:
+    """Each scene, and its name under `out`. Masks from an earlier call are no scenes."""
+    if not path.is_dir():
+        if not path.exists():
+            raise InputError(f"{path} does not exist. Name a scene, or a folder of scenes.")
+        yield path, Path(path.name)
+        return
+    names = [name for name in files.list_files(path) if name.lower().endswith(PICTURE_SUFFIXES)]
+    if not names:
+        raise InputError(f"{path} holds no pictures. Give a folder of PNG, JPEG or TIFF files.")
+    real_out = _real(out)
+    for name in names:
+        if not (_real(path / name).is_relative_to(real_out) and is_mask(path / name)):
+            yield path / name, Path(name)
+
+
+def _refuse_clashes(tasks: Sequence[Task]) -> None:
+    inputs = {_identity(Path(task.scene.path)): task.scene.path for task in tasks}
+    makers: dict[Path, str] = {}
+    for task in tasks:
+        for output in task.outputs:
+            if output.is_dir():
+                raise InputError(f"{output} is a folder. Move it, or give another --out.")
+            if output.exists() and (victim := inputs.get(_identity(output))):
+                raise InputError(f"a mask would overwrite the scene {victim}. Give another --out.")
+            maker = makers.setdefault(_real(output), task.scene.path)
+            if maker != task.scene.path:
+                raise InputError(
+                    f"{maker} and {task.scene.path} would both be written to {output}. Rename "
+                    "one, or predict them into different folders."
+                )
+
+
+def _identity(path: Path) -> tuple[int, int]:
+    """The same under every name of a file, on disks that ignore case too."""
+    facts = path.stat()
+    return facts.st_dev, facts.st_ino
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))

@@ -1,0 +1,106 @@
+"""One scene from its file to its mask, in bounded memory.
+
+A scene is cut into upright panels, as wide as memory allows: most scenes are one. Down each
+panel, rows flow from the reader through the blender to the writer, and none is held for long.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from domains.errors import InputError
+from domains.labels import IGNORE
+from domains.masks import TILE, Block, write_mask
+from domains.polygons import write_polygons
+from domains.rasters import File
+from domains.strips import Strips, pixel_bytes, read_gaps, read_strips
+from domains.windows import Window, Zoom
+from learning.folding import streamline
+from learning.settings import Blueprint
+from learning.sliding import Axis, Slider, Taps, classify, side_multiple
+from orchestrator.deploy.bundle import LearnedDomain
+from orchestrator.deploy.networks import load_network
+from orchestrator.deploy.scenes import Task
+from orchestrator.errors import RunError
+
+_PANEL_BYTES = 2**29
+_WHOLE_FRAME_PIXELS = 2**21
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All but the weights that decides a mask."""
+
+    blueprint: Blueprint
+    classes: tuple[str, ...]
+    domain: LearnedDomain
+    window: int
+    overlap: float
+    whole_frames: bool
+    """Whether a scene of a frame's size goes through the model at once, as it does online."""
+
+
+class Segmenter:
+    def __init__(self, recipe: Recipe, weights: bytes, gpu: bool = True) -> None:
+        self.recipe = recipe
+        network = load_network(recipe.blueprint, weights, gpu)
+        network = streamline(network, recipe.window, recipe.blueprint.bands)
+        # Short windows are padded as they were when the model was scored.
+        self._slider = Slider(network, "symmetric" if recipe.whole_frames else "constant")
+
+    def attempt(self, task: Task, advance: Callable[[int], None]) -> Exception | None:
+        """Write the task's files. A failure that leaves other scenes their chance is returned."""
+        classes = self.recipe.classes
+        try:
+            write_mask(task.mask, task.scene, classes, self._blocks(task.scene, advance))
+            if task.polygons:
+                write_polygons(task.polygons, task.mask, classes)
+        except InputError as error:
+            return InputError(str(error))  # with no traceback, which would hold the scene's pixels
+        except OSError as error:
+            cause = error.strerror or error.__cause__ or error
+            return RunError(f"{task.mask} cannot be written ({cause}). Check the disk's space.")
+        return None
+
+    def _blocks(self, scene: File, advance: Callable[[int], None]) -> Iterator[Block]:
+        imagery, (height, width) = self.recipe.domain.imagery, scene.header.whole.shape
+        zoom = Zoom(scene.header.whole, self.recipe.domain.scale)
+        down, across = self._axes(*zoom.shape)
+        rows, columns = map(Taps.between, (height, width), zoom.shape)
+        step = self._panel_width(scene, down.reach)
+        for left in range(0, width, step):
+            panel = Window(0, left, height, min(left + step, width))
+            own = columns[left : panel.right]
+            windows = across.touching(own.low[0], own.high[-1] + 1)
+            start, stop = windows.extent
+            pixels = read_strips(scene, imagery, zoom, zoom.whole._replace(left=start, right=stop))
+            logits = self._slider.blend(Strips(pixels), down, windows)
+            labels = Strips(classify(logits, rows, own, start))
+            gaps = Strips(read_gaps(scene, imagery, panel))
+            for top in range(0, height, TILE):
+                block = panel._replace(top=top, bottom=min(top + TILE, height))
+                mask = labels.take(top, block.bottom)
+                if imagery.may_have_gaps(scene.header):
+                    mask = np.where(gaps.take(top, block.bottom), np.uint8(IGNORE), mask)
+                yield block, mask
+                advance(mask.size)
+
+    def _axes(self, height: int, width: int) -> tuple[Axis, Axis]:
+        recipe = self.recipe
+        sides = recipe.window, recipe.window
+        if recipe.whole_frames and height * width <= _WHOLE_FRAME_PIXELS:
+            stride = side_multiple(self._slider.network)
+            sides = height + -height % stride, width + -width % stride
+        return Axis.over(height, sides[0], recipe.overlap), Axis.over(
+            width, sides[1], recipe.overlap
+        )
+
+    def _panel_width(self, scene: File, rows: int) -> int:
+        """In stored pixels, and whole tiles of the mask."""
+        scale, bands = self.recipe.domain.scale, self.recipe.blueprint.bands
+        # Three strips of float32 logits and two of 16-bit pixels are alive at once. A scaled row
+        # is made of about 3 / scale stored ones, and a few are being decoded at once.
+        blending = (12 * self._slider.channels + 4 * bands) * rows * scale
+        reading = 4 * pixel_bytes(scene.header) * 3 / scale
+        return max(1, int(_PANEL_BYTES / (blending + reading + 4 * TILE)) // TILE) * TILE
