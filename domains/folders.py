@@ -80,7 +80,7 @@ def by_patterns(paths: Sequence[str], images: str, masks: str) -> dict[str | Non
 
 def glob_regex(pattern: str) -> re.Pattern[str]:
     """A glob as a regular expression with a group for each wildcard. A folder means its files."""
-    if not re.search(r"[*?]|\.\w+$", pattern):
+    if not re.search(r"[*?.]", pattern.rpartition("/")[2]):
         pattern += "/**"
     wildcards = {"**/": "((?:.*/)?)", "**": "(.*)", "*": "([^/]*)", "?": "([^/])"}
     pieces = re.split(r"(\*\*/|\*\*|\*|\?)", pattern)

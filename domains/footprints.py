@@ -89,11 +89,12 @@ def _read(path: str, layer: str | None, attribute: str | None) -> tuple[Any, np.
         raise InputError(f"{path} is neither GeoJSON nor a GeoPackage. Export it again as one.")
     warnings.filterwarnings("ignore", ".*non conformant file extension", RuntimeWarning)
     try:
-        layers = [name for name, geometry in pyogrio.list_layers(content) if geometry]
+        listed = enumerate(pyogrio.list_layers(content))
+        layers = {name: number for number, (name, geometry) in listed if geometry}
         if layer not in layers and (layer or len(layers) != 1):
             raise InputError(f"{path} has the layers: {', '.join(layers)}. Name one as `layer`.")
         meta, _, outlines, columns = pyogrio.raw.read(
-            content, layer=layer or layers[0], force_2d=True
+            content, layer=layers[layer or min(layers)], force_2d=True
         )
         shapes = shapely.from_wkb(outlines)
     except (RuntimeError, shapely.errors.ShapelyError) as error:

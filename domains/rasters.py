@@ -212,7 +212,7 @@ def _gdal_header(path: str, driver: str, raw: bool = False) -> Header:
         if dataset.colorinterp[-1].name != "alpha":
             return header
         # Unless told otherwise GDAL tags any fourth 8-bit band as alpha, near infrared too.
-        middle = [(max(0, side // 2 - 256), min(side, side // 2 + 256)) for side in dataset.shape]
+        middle = tuple((max(0, n // 2 - 256), min(n, n // 2 + 256)) for n in dataset.shape)
         return header._replace(alpha=looks_like_alpha(dataset.read(dataset.count, window=middle)))
 
 

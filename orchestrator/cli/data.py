@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from domains.errors import InputError
+from orchestrator.cli.arguments import File, Json, Overrides
 
 if TYPE_CHECKING:
     from domains.census import Census
+    from orchestrator.experiment.config import Config
 
 _THREADS = min(16, os.cpu_count() or 1)
 
@@ -23,9 +25,9 @@ def init(
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
 ) -> None:
     """Write an experiment file for the domains and mask values in a folder."""
-    from rich.console import Console
 
     from domains.survey import find_domains, survey
+    from orchestrator.console import plain, stderr
     from orchestrator.starter import starter_text
 
     if out.exists() and not force:
@@ -35,23 +37,22 @@ def init(
     domains, passed_over = find_domains(data_dir)
     surveys = []
     for domain in domains:
-        with Console(stderr=True, markup=False).status("Reading masks"):
+        with stderr.status("Reading masks"):
             surveys.append(found := survey(domain, _THREADS))
         flaws = f"; {len(found.problems)} problems, which `inspect` lists" if found.problems else ""
-        typer.echo(f"{domain.name}: {sum(found.scenes.values()):,} scenes, {domain.format}{flaws}")
+        scenes = sum(found.scenes.values())
+        typer.echo(plain(f"{domain.name}: {scenes:,} scenes, format {domain.format}{flaws}"))
     for name in passed_over:
-        typer.echo(f"{name}: left out, as none of its pictures pairs with a mask")
+        typer.echo(plain(f"{name}: left out, as none of its pictures pairs with a mask"))
     with _writing(out):
         out.write_text(starter_text(surveys, out), encoding="utf-8")
     typer.echo(f"Wrote {out}. Name the classes in it, then check it: keepseg inspect {out}")
 
 
 def inspect(
-    file: Annotated[Path, typer.Argument(help="The experiment file.")],
-    overrides: Annotated[
-        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings to override.")
-    ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON alone.")] = False,
+    file: File,
+    overrides: Overrides = None,
+    as_json: Json = False,
     sheet: Annotated[
         Path | None, typer.Option(help="Write scenes with their labels laid over them, as a PNG.")
     ] = None,
@@ -59,10 +60,10 @@ def inspect(
     """Read all the data, show each class's share of it, and list every problem."""
     from orchestrator.experiment import Experiment
 
-    experiment = Experiment.load(file, overrides or ())
+    config = Experiment.load(file, overrides or ()).config
     if sheet and sheet.suffix.lower() not in (".png", ".jpg", ".jpeg"):
         raise InputError(f"--sheet {sheet}: name a .png or .jpg file.")
-    censuses = _take_censuses(experiment)
+    censuses = _take_censuses(config)
     problems = [problem for census in censuses for problem in census.problems]
     problems += _band_mismatch(censuses)
     if as_json:
@@ -73,33 +74,32 @@ def inspect(
         from domains.sheet import contact_sheet
 
         with _writing(sheet):
-            contact_sheet({c.name: c.splits for c in censuses}, experiment.classes).save(sheet)
+            contact_sheet({c.name: c.splits for c in censuses}, config.classes).save(sheet)
         typer.echo(f"Wrote {sheet}", err=True)
     if problems:
         heading = [f"{len(problems)} problems:"] if len(problems) > 1 else []
         raise InputError("\n".join(heading + problems))
 
 
-def _take_censuses(experiment: Any) -> list["Census"]:
-    from rich.console import Console
+def _take_censuses(config: "Config") -> list["Census"]:
     from rich.progress import Progress
 
     from domains.census import take_census
+    from orchestrator.console import stderr
 
-    console = Console(stderr=True)
-    patching = experiment.patch if experiment.setting == "offline" else None
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+    patching = config.patch if config.setting == "offline" else None
+    with Progress(console=stderr, transient=True, disable=not stderr.is_terminal) as bar:
         task = bar.add_task("Reading scenes", total=None)
         return [
             take_census(
                 domain,
-                experiment.classes,
+                config.classes,
                 patching,
-                data_seed=experiment.data_seed,
+                data_seed=config.data_seed,
                 threads=_THREADS,
                 progress=lambda done, total: bar.update(task, completed=done, total=total),
             )
-            for domain in experiment.domains
+            for domain in config.domains
         ]
 
 
@@ -118,25 +118,25 @@ def _as_json(census: "Census") -> dict[str, Any]:
 
 def _print_tables(censuses: Sequence["Census"]) -> None:
     from rich import box
-    from rich.console import Console
     from rich.table import Column, Table
 
-    console = Console(markup=False, highlight=False, emoji=False)
+    from orchestrator.console import plain, stdout
+
     for census in (census for census in censuses if census.counts):
         counts = list(census.counts.values())
         columns = [Column(name, justify="right") for name in census.counts]
-        table = Table(census.name, *columns, box=box.SIMPLE_HEAD)
+        table = Table(plain(census.name), *columns, box=box.SIMPLE_HEAD)
         table.add_row("scenes", *(f"{count.scenes:,}" for count in counts))
         table.add_row("patches", *(f"{count.patches:,}" for count in counts))
         pixels = [count.pixels | {"ignore": count.ignored} for count in counts]
         for name in pixels[0]:
             shares = (f"{of[name]:,} {of[name] / max(1, sum(of.values())):6.1%}" for of in pixels)
-            table.add_row(name, *shares)
-        console.print(table)
+            table.add_row(plain(name), *shares)
+        stdout.print(table)
         ranges = ", ".join(f"{low:g} to {high:g}" for low, high in counts[0].range)
         scaling = [] if ranges == "0 to 255" else [f"Values are scaled from {ranges}."]
         for note in scaling + census.notes:
-            console.print(f"  {note}", soft_wrap=True)
+            stdout.print(plain(f"  {note}"), soft_wrap=True)
 
 
 @contextmanager
