@@ -96,7 +96,7 @@ def test_test_images_without_masks_are_no_split(tmp_path):
 
 
 def test_missing_and_empty_folders_get_their_fix(tmp_path):
-    with pytest.raises(InputError, match="does not exist. Set `path`"):
+    with pytest.raises(InputError, match=r"does not exist\. Set `path`"):
         splits_of(tmp_path / "absent")
     with pytest.raises(InputError, match="has no images"):
         splits_of(tmp_path)

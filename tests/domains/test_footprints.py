@@ -84,7 +84,7 @@ def test_a_scene_with_no_footprints_is_background_and_noted(root):
 def test_one_of_several_layers_has_to_be_chosen(root):
     write(root / "all.gpkg", shapes=SHAPES[:1], layer="houses")
     write(root / "all.gpkg", shapes=SHAPES[1:], layer="ponds")
-    with pytest.raises(InputError, match="houses, ponds. Name one as `layer`"):
+    with pytest.raises(InputError, match=r"houses, ponds\. Name one as `layer`"):
         read_test(root)
     assert np.array_equal(read_test(root, layer="ponds")[1], TRUTH == 2)
 
