@@ -30,7 +30,8 @@ def write_huge(root: Path, **layout: object) -> None:
     options = {"width": SIDE, "height": SIDE, "dtype": "uint8", "compress": "deflate", "zlevel": 1}
     for folder, tile in (("images", image.transpose(2, 0, 1)), ("masks", mask[None])):
         (root / folder).mkdir(parents=True)
-        row = np.tile(tile, (1, 1, SIDE // TILE))
+        # Shifted copies, since a strip that repeated itself would compress to nothing.
+        row = np.concatenate([np.roll(tile, 47 * n, axis=1) for n in range(SIDE // TILE)], axis=2)
         path = root / folder / "scene.tif"
         with rasterio.open(path, "w", count=len(tile), **place, **options, **layout) as dataset:
             for top in range(0, SIDE, TILE):

@@ -1,5 +1,6 @@
 """Labels held as polygons, reprojected and burnt onto each GeoTIFF a window at a time."""
 
+import re
 import warnings
 from collections.abc import Mapping
 from functools import lru_cache
@@ -19,6 +20,7 @@ from domains.rasters import File, open_gdal
 from domains.settings import Domain
 from domains.windows import Window
 
+_LINKED_CRS = re.compile(rb'"crs"\s*:\s*\{[^}]*"(?:href|url)"', re.IGNORECASE)
 _LOADING = Lock()  # Threads share one file, and each would otherwise load it.
 
 
@@ -87,6 +89,8 @@ def _read(path: str, layer: str | None, attribute: str | None) -> tuple[Any, np.
         content = stream.read()
     if not content.lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"{", b"SQLite format 3")):
         raise InputError(f"{path} is neither GeoJSON nor a GeoPackage. Export it again as one.")
+    if _LINKED_CRS.search(content):  # GDAL would fetch it
+        raise InputError(f"{path} links to its CRS. Export it again in longitude and latitude.")
     warnings.filterwarnings("ignore", ".*non conformant file extension", RuntimeWarning)
     try:
         listed = enumerate(pyogrio.list_layers(content))

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from domains.errors import InputError
+from domains.rasters import MAX_WHOLE_PIXELS
 from domains.reader import Request
 from domains.scenes import Scene
 from domains.settings import Cut
@@ -47,6 +49,11 @@ def batches(scenes: Sequence[Scene], scale: float, cut: Cut) -> list[Batch]:
     for number, scene in enumerate(scenes):
         height, width = Zoom(scene.region, scale).shape
         area = _batch_area(scene, scale) or height * width
+        if area > MAX_WHOLE_PIXELS:
+            raise InputError(
+                f"{scene.name} would be {width:,} × {height:,} pixels at scale {scale:g}, too many "
+                "to decode whole. Lower `scale`, or save the image and its mask as TIFF."
+            )
         reach = max(cut.size, area // min(cut.size, height))
         for rows in _runs(spans(height, cut.size, cut.stride), area // min(width, reach)):
             for columns in _runs(spans(width, cut.size, cut.stride), reach):

@@ -104,7 +104,8 @@ class Imagery:
         for window in windows:
             values, missing = self.read_stored(file, window)
             height, width = window.shape
-            picks = np.random.default_rng(0).permutation(height * width)[:quota]
+            count = min(quota, height * width)
+            picks = np.random.default_rng(0).choice(height * width, count, replace=False)
             if missing is not None:
                 picks = picks[~missing.ravel()[picks]]
             samples.append(values[picks // width, picks % width])

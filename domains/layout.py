@@ -32,7 +32,9 @@ def find_layout(domain: Domain, classes: Sequence[str]) -> Layout:
     root = domain.path.absolute()
     paths = list_files(root)
     if domain.format not in DATASETS:
-        return Layout(root, domain, _own_groups(root, paths, domain))
+        groups = _own_groups(root, paths, domain)
+        chosen = domain.images or domain.masks
+        return Layout(root, domain, groups, [] if chosen else _passed_over(paths, groups))
     dataset = DATASETS[domain.format]
     variants = dataset.choose(domain.variant)
     name, bands = next(iter(variants)), None
@@ -91,6 +93,17 @@ def _own_groups(root: Path, paths: list[str], domain: Domain) -> Groups:
             "as `images` and `masks`, or name a public dataset as `format`."
         )
     return groups
+
+
+def _passed_over(paths: list[str], groups: Groups) -> list[str]:
+    """A note on pictures that were taken for neither images nor masks. Test files bear on none."""
+    seen = {path for group in groups.values() for path in group.paths()}
+    others = [p for p in paths if p not in seen and p.lower().endswith(folders.PICTURE_SUFFIXES)]
+    others = [p for p in others if folders.place_of(p.rpartition("/")[0]).split != "test"]
+    if not others:
+        return []
+    first = others[0] + (f" and {len(others) - 1:,} more" if others[1:] else "")
+    return [f"Pictures outside the image and mask folders are not read: {first}."]
 
 
 def _narrowed(paths: list[str], domain: Domain, variants: Mapping[str, Variant]) -> list[str]:

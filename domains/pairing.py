@@ -42,6 +42,10 @@ class Pairing(NamedTuple):
     lone_masks: list[str]
     ambiguous: list[list[str]]
 
+    def paths(self) -> list[str]:
+        sets = [*((p.image, p.mask) for p in self.pairs), self.lone_images, self.lone_masks]
+        return [path for paths in (*sets, *self.ambiguous) for path in paths]
+
 
 def has_mask_affix(stem: str) -> bool:
     return _MASK_AFFIX.search(stem) is not None

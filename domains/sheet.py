@@ -41,7 +41,8 @@ def contact_sheet(
         pen.text((x, y + 2), name, "black", ImageFont.load_default(17))
         for split in splits.values():
             for scene, picture, overlay in _views(split, colours):
-                pen.text((x, y + _LINE), f"{split.name}: {scene.name[-18:]}", "grey", font)
+                caption = scene.name.rpartition("/")[2][-18:]
+                pen.text((x, y + _LINE), f"{split.name}: {caption}", "grey", font)
                 sheet.paste(picture, (x, y + 2 * _LINE))
                 sheet.paste(overlay, (x, y + 2 * _LINE + _TILE + _GAP))
                 x += _TILE + _GAP

@@ -93,12 +93,10 @@ class _Search:
             if split != "test" or group.pairs or group.lone_masks or group.ambiguous
         }
         if None in self.groups and len(self.groups) > 1:
-            loose = self.groups.pop(None)
-            paths = [pair.image for pair in loose.pairs] + loose.lone_images + loose.lone_masks
             self.problems += [
                 f"{layout.root / path} is in no split folder, though other files are. Move it "
                 "into `train/`, `val/` or `test/`."
-                for path in paths + [path for clash in loose.ambiguous for path in clash]
+                for path in self.groups.pop(None).paths()
             ]
 
     def scenes(self, name: str) -> list[Scene]:

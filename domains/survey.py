@@ -24,6 +24,9 @@ from domains.splits import search_splits
 MAX_VALUES = 200  # Masks with more were smoothed, or are not masks.
 _JPEG_SPREAD = 64
 
+# Pixels by their number and their colour, of which a mask may have one or both.
+Tally = Counter[tuple[float | None, int | None]]
+
 
 @dataclass
 class Survey:
@@ -90,7 +93,7 @@ def _values(scenes: list[Scene], threads: int) -> dict[str, int]:
     """Numbers where the masks allow it, and otherwise colours."""
     if any(scene.mask and scene.mask.header.driver == "footprints" for scene in scenes):
         return {"outside": 0, "inside": 0}
-    totals: Counter[tuple[float | None, int | None]] = Counter()
+    totals: Tally = Counter()
     for counts in in_order(_count, scenes, threads):
         totals.update(counts)
     if any(scene.mask and scene.mask.header.lossy for scene in scenes):
@@ -119,10 +122,9 @@ def _rank(number: float | None, colour: int | None) -> tuple[float, int]:
     return number or 0, colour or 0
 
 
-def _count(scene: Scene) -> Counter[tuple[float | None, int | None]]:
-    """Pixels by their number and their colour, of which a mask may have one or both."""
+def _count(scene: Scene) -> Tally:
     assert scene.mask is not None
-    counts: Counter[tuple[float | None, int | None]] = Counter()
+    counts: Tally = Counter()
     with suppress(InputError):  # `inspect` names damaged files
         for batch in batches([scene], 1, Cut(size=512, stride=512)):
             pixels = read_pixels(scene.mask, batch.request.fresh.shifted(*scene.region[:2]))
@@ -154,19 +156,17 @@ def _flat_blocks(values: np.ndarray, coloured: bool) -> np.ndarray:
     return blocks[np.ptp(levels, axis=(2, 3)).max(axis=2) <= 8].reshape(-1, 64)
 
 
-def _without_noise(
-    totals: Counter[tuple[float | None, int | None]],
-) -> Counter[tuple[float | None, int | None]]:
-    """Each value joins a commoner one nearby. Black alone means that the targets are thin."""
-    peaks: Counter[tuple[float | None, int | None]] = Counter()
-    for key, pixels in totals.most_common():
+def _without_noise(totals: Tally) -> Tally:
+    """The values with no commoner one nearby, uncounted, since flat blocks are no fair sample."""
+    peaks: Tally = Counter()
+    for key, _ in totals.most_common():
         near = (
             peak
             for peak in peaks
             if TRANSPARENT not in (key[1], peak[1])
             and np.ptp(unpack(np.array([key[1] or 0, peak[1] or 0])), axis=0).max() < _JPEG_SPREAD
         )
-        peaks[next(near, key)] += pixels
-    if all(not colour for _, colour in peaks):
+        peaks[next(near, key)] = 0
+    if all(not colour for _, colour in peaks):  # The targets are too thin to fill a block.
         peaks.update({(0, 0): 0, (255, 255 * GREY): 0})
     return peaks

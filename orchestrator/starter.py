@@ -14,7 +14,8 @@ _SOMETHING = ("1", "255", '"#FFFFFF"', "inside")
 _TEMPLATE = """\
 # Written by `keepseg init`. Paths are relative to this file.
 #
-# 1. Name the classes, in `classes` and in each domain's `labels`.
+# 1. Say what each mask value means in each domain's `labels`, and list those names once in
+#    `classes`. The names below are guesses: one value may mean different things in two domains.
 # 2. keepseg inspect {file} --sheet sheet.png
 # 3. keepseg run {file} --out runs/first
 

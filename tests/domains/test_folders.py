@@ -81,7 +81,9 @@ def test_hidden_files_previews_and_link_loops_are_passed_over(tmp_path):
     for path in ("overview.png", "train/images/.ipynb_checkpoints/0.png", "__MACOSX/train/0.png"):
         save(tmp_path / path, noise(0))
     (tmp_path / "train/images/again").symlink_to(tmp_path)
-    assert splits_of(tmp_path) == before
+    for name, split in splits_of(tmp_path).items():
+        assert split.scenes == before[name].scenes
+        assert split.notes[0].endswith("are not read: overview.png.")
 
 
 def test_scenes_beside_split_folders_are_refused(tmp_path):

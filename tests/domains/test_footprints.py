@@ -105,6 +105,13 @@ def test_doubtful_footprints_are_refused(root, written, settings, words):
         read_test(root, **settings)
 
 
+def test_a_crs_kept_in_another_file_is_refused(root):
+    crs = {"type": "link", "properties": {"href": "all.crs"}}
+    (root / "all.geojson").write_text(json.dumps({"type": "FeatureCollection", "crs": crs}))
+    with pytest.raises(InputError, match="links to its CRS"):
+        read_test(root)
+
+
 def test_an_image_with_no_crs_and_a_damaged_file_are_refused(root):
     (root / "all.geojson").write_text('{"type": "FeatureCollection", "features": [{"ty')
     with pytest.raises(InputError, match=r"all\.geojson cannot be read"):

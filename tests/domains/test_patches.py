@@ -127,6 +127,14 @@ def test_a_split_with_no_labels_is_refused(tmp_path):
         write_patches(split, Cut(size=8, stride=8, limit=2), tmp_path / "o", threads=1)
 
 
+def test_a_scale_that_cannot_be_decoded_whole_is_refused(tmp_path):
+    domain = Domain(name="d", format="synthetic", scene_size=4096, scale=8)
+    with pytest.raises(InputError, match="Lower `scale`"):
+        write_patches(
+            find_splits(domain, TWO, data_seed=0)["val"], Cut(size=8, stride=8), tmp_path, threads=1
+        )
+
+
 def test_a_file_edited_after_hashing_is_not_stored_under_the_old_key(tmp_path):
     split = one_scene(tmp_path, noise(0), noise(1, (24, 32), 2))
     save(tmp_path / "test/masks/a.png", noise(2, (24, 32), 2))
