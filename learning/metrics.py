@@ -31,6 +31,9 @@ def patch_scores(confusions: ArrayLike) -> NDArray[np.float64]:
     return np.nansum(iou, axis=1) / np.maximum(np.isfinite(iou).sum(1), 1)
 
 
+Row = Sequence[float | None]
+
+
 @dataclass(frozen=True)
 class Summary:
     final: float
@@ -41,21 +44,36 @@ class Summary:
     forward_transfer: list[float | None]
 
 
-def summarise(matrix: Sequence[Sequence[float]]) -> Summary:
-    """`matrix[i][j]` is the score on domain j after stage i.
+def summarise(matrix: Sequence[Row], before: Row = ()) -> Summary:
+    """`matrix[i][j]` is the score on domain j after stage i. Unknown scores are left out.
 
-    One row for several domains is a model that learned them all at once, and has no history.
+    `before` holds the scores of the model that the first stage began from, where that had already
+    learned the first domains. Else one row for several domains is a model that learned them all at
+    once, and has no history.
     """
-    stages, final = len(matrix), fmean(matrix[-1])
-    if stages != len(matrix[-1]):
+    first, final = len(matrix[-1]) - len(matrix), _mean(matrix[-1]) or 0.0
+    if first and not before:
         return Summary(final, None, None, None, [None], [None])
-    losses = [sum(row[j] - matrix[j][j] for j in range(i)) for i, row in enumerate(matrix)]
-    by_stage = [loss / i if i else None for i, loss in enumerate(losses)]
+    learned = [*before[:first], *(row[k] for k, row in enumerate(matrix, first))]
+    changes = [
+        [change for j in range(k) if (change := _minus(row[j], learned[j])) is not None]
+        for k, row in enumerate(matrix, first)
+    ]
+    earlier = [before or [None], *matrix[:-1]]
     return Summary(
         final=final,
-        aia=fmean(fmean(row[: i + 1]) for i, row in enumerate(matrix)),
-        bwt=by_stage[-1],
-        bwt_paper=losses[-1] / stages if stages > 1 else None,
-        bwt_by_stage=by_stage,
-        forward_transfer=[matrix[j][j] - matrix[j - 1][j] if j else None for j in range(stages)],
+        aia=_mean([_mean(row[: k + 1]) for k, row in enumerate(matrix, first)]),
+        bwt=_mean(changes[-1]),
+        bwt_paper=sum(changes[-1]) / (len(changes[-1]) + 1) if changes[-1] else None,
+        bwt_by_stage=list(map(_mean, changes)),
+        forward_transfer=[_minus(learned[k], row[k]) for k, row in enumerate(earlier, first)],
     )
+
+
+def _mean(values: Row) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None
+
+
+def _minus(later: float | None, earlier: float | None) -> float | None:
+    return None if later is None or earlier is None else later - earlier

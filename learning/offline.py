@@ -47,6 +47,7 @@ def train_offline(
     simulated: Callable[[int], Batch] | None,
     dice: Dice,
     checkpoints: Checkpoints,
+    observe: Callable[[int, dict[str, float]], None],
     progress: Callable[[int, int], None],
 ) -> History:
     """Train the learner's network in place. With no `validation`, the last weights are kept."""
@@ -77,9 +78,11 @@ def train_offline(
         history.losses.append(learner.mean_loss())
         history.seconds.append(time.perf_counter() - started)
         history.step_in_epoch, history.seconds_in_epoch = 0, 0.0
+        observe(history.steps, {"loss": history.losses[-1]})
         if validation:
             scores = [score(confusion(network, split)) for split in validation]
             history.scores.append(float(np.mean(scores)))
+            observe(history.steps, {"validation": history.scores[-1]})
             if history.epochs_since_best == 0:
                 best = network.weights()
 

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -29,6 +30,9 @@ class Reservoir:
                 self.rows.append(row)
             elif (place := rng.integers(self.seen)) < self.size:
                 self.rows[place] = row
+
+    def resize(self, size: int) -> None:
+        self.size, self.rows = size, self.rows[:size]
 
     def draw(self, count: int, rng: np.random.Generator) -> Rows:
         return rng.choice(self.rows, min(count, len(self.rows)), replace=False)
@@ -63,6 +67,7 @@ def train_online(
     simulated: Callable[[int], Batch] | None,
     dice: Dice,
     checkpoints: Checkpoints,
+    observe: Callable[[int, dict[str, float]], None],
     progress: Callable[[int, int], None],
 ) -> tuple[Pass, Position]:
     """Learn from the `arriving` rows of `frames`, in crops of this size."""
@@ -104,10 +109,11 @@ def train_online(
         done.batches += 1
         if done.batches % _BATCHES_A_POINT == 0 or done.batches == len(stream):
             done.losses.append(learner.mean_loss())
+            observe(done.steps, {"loss": done.losses[-1]})
         done.seconds = time.perf_counter() - started
         progress(done.batches, len(stream))
     return done, position
 
 
-def read_position(saved: dict) -> Position:
+def read_position(saved: dict[str, Any]) -> Position:
     return Position(Reservoir(**saved["reservoir"]), saved["batches"])

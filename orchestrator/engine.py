@@ -2,9 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
 
 from actors import capacity, crew
 from actors.cluster import connect
+from actors.nodes import ask_nodes, spans_machines
 from domains.errors import InputError
 from orchestrator.commands import Command
 from orchestrator.console import say
@@ -12,7 +15,8 @@ from orchestrator.errors import disk_full
 from orchestrator.experiment.config import Resources
 from orchestrator.progress import Display
 from orchestrator.scheduler import Scheduler, reads_files
-from orchestrator.stages import Stage, ancestry
+from orchestrator.stages import Carried, Prepare, PrepareFrames, Stage, ancestry
+from orchestrator.store.volume import Disk
 from orchestrator.work import Cause
 
 
@@ -22,6 +26,8 @@ def engine(
 ) -> Iterator[Scheduler]:
     """Trainers are sized for all `runs`, finished or not, so that resuming changes no rounding."""
     with connect(address), ExitStack() as stack:
+        if isinstance(volume := command.store.volume, Disk):
+            _check_visible([volume.path / "commands" / f"{command.name}.json"], volume.path)
         machines = capacity.on_order() or capacity.running()
         shape = capacity.choose_shape(resources.cpus, resources.gpus, runs, machines)
         say(f"Each trainer has {shape}.")
@@ -35,9 +41,34 @@ def engine(
 def read_data(scheduler: Scheduler, goals: list[Stage]) -> None:
     """Decode all the data that the goals need, so that a bad file is found before any training."""
     needed = ancestry(goals, skip=lambda stage: scheduler.store.marker(stage.key) is not None)
-    scheduler.add(filter(reads_files, needed))
+    reading = list(filter(reads_files, needed))
+    if reading:
+        _check_visible(list(dict.fromkeys(path for stage in reading for path in _paths(stage))))
+    scheduler.add(reading)
     while scheduler.tasks:
         advance(scheduler)
+
+
+def _paths(stage: Stage) -> list[Path]:
+    if isinstance(stage, Carried):
+        return [stage.bundle]
+    path = stage.split.domain.path if isinstance(stage, Prepare | PrepareFrames) else None
+    return [Path(path)] if path and "://" not in str(path) else []
+
+
+def _check_visible(paths: list[Path], shown: Path | None = None) -> None:
+    """A local path serves a cluster only if every node has it."""
+    if paths and spans_machines():
+        for node, missing in ask_nodes(partial(_missing, paths)):
+            for path in missing:
+                raise InputError(
+                    f"The node {node['NodeManagerAddress']} cannot see {shown or path}. Use a disk "
+                    "that all the nodes share, or an object store's URI."
+                )
+
+
+def _missing(paths: list[Path]) -> list[Path]:
+    return [path for path in paths if not path.exists()]
 
 
 def advance(scheduler: Scheduler, timeout: float = 0.5) -> None:

@@ -10,8 +10,8 @@ from domains.simulators import CITYSCAPES
 from domains.simulators.settings import CarlaOptions, StreetsOptions, match_classes
 from learning.code import Code
 from learning.method import Part, Source
-from orchestrator.experiment import validate
 from orchestrator.experiment.config import Config
+from orchestrator.experiment.validation import validate
 from orchestrator.stages import Simulation
 
 _NEEDS = {

@@ -10,7 +10,7 @@ from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextC
 from orchestrator.commands import Command
 from orchestrator.console import duration, say, stderr
 from orchestrator.scheduler import Scheduler, Task, reads_files
-from orchestrator.stages import Stage, Training
+from orchestrator.stages import Prepare, PrepareFrames, Stage, Training
 from orchestrator.work import Failure
 
 _MOST_BARS = 12
@@ -61,7 +61,7 @@ class Display:
         self._hide(task)
         self._count += 1
         self._done += 0 if reads_files(task.stage) else task.cost
-        if reads_files(task.stage) or isinstance(task.stage, Training):
+        if isinstance(task.stage, Prepare | PrepareFrames | Training):
             marker = self._command.store.finished(task.stage.key)
             say(f"{describe(task.stage)}: {_outcome(marker)}")
             for note in marker["facts"].get("notes", []):
@@ -114,7 +114,7 @@ class Display:
 
 
 def describe(stage: Stage) -> str:
-    verb = {"frames": "prepare", "stream": "train"}.get(stage.kind, stage.kind)
+    verb = {"frames": "prepare", "carried": "copy", "stream": "train"}.get(stage.kind, stage.kind)
     return f"{verb} {stage.label}"
 
 

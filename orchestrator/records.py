@@ -4,40 +4,51 @@ from __future__ import annotations
 
 import re
 import time
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from domains.settings import SPLITS
+from orchestrator.stages import Stage, ancestry, digest
 from orchestrator.store import FORMAT, Store
 from orchestrator.store.volume import redact
 
 if TYPE_CHECKING:
-    from orchestrator.planner import Run
+    from orchestrator.layout import Run
 
 Record = dict[str, Any]
 
 
-def make_record(run: Run, goals: list[Any] | None = None) -> Record:
-    from orchestrator.stages import ancestry, digest
-
+def make_record(run: Run, goals: list[Stage] | None = None) -> Record:
+    """`goals` are the stages that the record keeps from being cleaned away: by default, all."""
     config = _redacted(run.config.model_dump(mode="json"))
-    scores = [[cell.key for cell in row] for row in run.scores]
+    scores = [_keys(row) for row in run.scores]
     # The keys stand for the data's content, so a run keeps its name when its folders move.
-    identity = digest([_without(config, "path", "resources"), scores])[:8]
+    identity = digest([_without(config, "path", "start_from", "resources"), scores])[:8]
     method = re.sub(r"[^A-Za-z0-9+_-]+", "_", run.config.method.name)[:60]
+    ranking, held = _keys([run.end.ranking, run.end.held])
     return {
         "format": FORMAT,
         "run": f"{method}-s{run.config.seed}-{identity}",
         "recorded": time.time(),
         "config": config,
-        "domains": [domain.name for domain in run.config.sequence],
-        "trainings": [stage.key for stage in run.trainings],
+        "domains": [column.name for column in run.columns],
+        "carried": [c.learned.model_dump(mode="json") for c in run.columns if c.learned],
+        "data": {name: _keys([c.splits.get(name) for c in run.columns]) for name in SPLITS},
+        "trainings": _keys(run.trainings),
+        "before": _keys(run.before),
         "scores": scores,
-        "stages": [stage.key for stage in ancestry(goals or run.goals)],
+        "ranking": ranking,
+        "held": held,
+        "stages": _keys(ancestry(goals or run.goals)),
     }
+
+
+def _keys(stages: Sequence[Stage | None]) -> list[str | None]:
+    return [stage.key if stage else None for stage in stages]
 
 
 def write_records(store: Store, records: list[Record]) -> None:
     """Add these runs. One with the same settings, made from files since edited, is replaced."""
-    from orchestrator.stages import digest
 
     def settings(record: Record) -> str:
         return digest(_without(record["config"], "resources"))

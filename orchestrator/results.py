@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from statistics import fmean
 from typing import Any
@@ -23,8 +24,10 @@ class Result:
     seed: int
     config: dict[str, Any]
     domains: list[str]
-    matrix: list[list[float]]
+    matrix: list[list[float | None]]
     """`matrix[i][j]` is the score on domain j after stage i."""
+    before: list[float | None] | None
+    """The scores of the bundle that the run started from."""
     final: float
     aia: float | None
     bwt: float | None
@@ -59,8 +62,9 @@ def results_of(store: Store, records: list[Record]) -> list[Result]:
     marked = store.keys()
 
     def finished(record: Record) -> bool:
-        needed = [*record["trainings"], *(key for row in record["scores"] for key in row)]
-        return all(key in marked and store.marker(key) for key in needed)
+        cells = (key for row in [record["before"], *record["scores"]] for key in row)
+        needed = [*record["trainings"], *cells, record["ranking"], record["held"]]
+        return all(key in marked and store.marker(key) for key in needed if key)
 
     return [_result(store, record, marked) for record in records if finished(record)]
 
@@ -76,8 +80,7 @@ def kept_after(method: dict[str, Any], facts: dict[str, Any]) -> int:
 
 def _result(store: Store, record: Record, marked: set[str]) -> Result:
     config = record["config"]
-    confusions = [[store.facts(key)["confusion"] for key in row] for row in record["scores"]]
-    matrix = [list(map(score, row)) for row in confusions]
+    before, *matrix = (scores_of(store, row) for row in [record["before"], *record["scores"]])
     trained = [store.facts(key) for key in record["trainings"]]
     markers = [
         marker for key in record["stages"] if key in marked and (marker := store.marker(key))
@@ -92,8 +95,9 @@ def _result(store: Store, record: Record, marked: set[str]) -> Result:
         config=config,
         domains=record["domains"],
         matrix=matrix,
-        **asdict(summarise(matrix)),
-        class_iou=[[_percents(confusion) for confusion in row] for row in confusions],
+        before=before or None,
+        **asdict(summarise(matrix, before)),
+        class_iou=[[_by_class(store, key, config) for key in row] for row in record["scores"]],
         steps=[facts["steps"] for facts in trained],
         memory=[kept_after(config["method"], facts) for facts in trained],
         forward_passes=sum(counts.get("forward", 0) for counts in passes),
@@ -108,8 +112,15 @@ def _result(store: Store, record: Record, marked: set[str]) -> Result:
     )
 
 
-def _percents(confusion: list[list[int]]) -> list[float | None]:
-    return [None if math.isnan(iou) else 100 * iou for iou in class_iou(confusion).tolist()]
+def scores_of(store: Store, keys: Iterable[str | None]) -> list[float | None]:
+    return [score(store.facts(key)["confusion"]) if key else None for key in keys]
+
+
+def _by_class(store: Store, key: str | None, config: dict[str, Any]) -> list[float | None]:
+    if key is None:
+        return [None] * len(config["classes"])
+    ious = class_iou(store.facts(key)["confusion"]).tolist()
+    return [None if math.isnan(iou) else 100 * iou for iou in ious]
 
 
 def write_tables(store: Store) -> None:

@@ -8,7 +8,8 @@ from domains.errors import InputError
 from orchestrator.commands import announce
 from orchestrator.errors import RunError, explaining_a_full_disk
 from orchestrator.experiment import Experiment
-from orchestrator.planner import Planner, Run
+from orchestrator.layout import Run
+from orchestrator.planner import Planner
 from orchestrator.records import make_record, write_records
 from orchestrator.results import Result, results_of, write_tables
 from orchestrator.stages import Stage, Training, ancestry
@@ -30,7 +31,7 @@ class Plan:
 def plan(experiment: Source, out: str | os.PathLike[str]) -> Plan:
     """What `run` would do. Nothing is trained or written."""
     experiment, store = as_experiment(experiment), Store(out)
-    planner = Planner(experiment.modules)
+    planner = Planner(experiment)
     runs = [planner.plan(config) for config in experiment.runs]
     trainings = [
         s for s in ancestry([t for r in runs for t in r.trainings]) if isinstance(s, Training)
@@ -51,7 +52,7 @@ def run(
         RunError: If a run failed, once the others have finished.
     """
     experiment, store = as_experiment(experiment), Store(out)
-    planner = Planner(experiment.modules)
+    planner = Planner(experiment)
     runs = [planner.plan(config) for config in experiment.runs]
     for name in (name for each in runs for name in each.unscored):
         raise InputError(

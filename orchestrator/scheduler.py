@@ -11,7 +11,7 @@ import ray
 
 from actors.crew import Crew, Member
 from orchestrator.experiment.config import Resources
-from orchestrator.stages import Prepare, PrepareFrames, Select, Stage, ancestry
+from orchestrator.stages import Carried, Prepare, PrepareFrames, Select, Stage, ancestry
 from orchestrator.store import Store
 from orchestrator.work import Cause, Failure, Job
 
@@ -226,7 +226,7 @@ class Scheduler:
 
 
 def reads_files(stage: Stage) -> bool:
-    return isinstance(stage, Prepare | PrepareFrames)
+    return isinstance(stage, Prepare | PrepareFrames | Carried)
 
 
 def _server(stage: Stage) -> tuple[str, int] | None:

@@ -9,6 +9,7 @@ import json
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, ClassVar
 
 from pydantic import BaseModel
@@ -106,7 +107,19 @@ class PrepareFrames(Stage):
 
     split: Split
     limit: int | None
-    seed: int
+    seed: int | None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Carried(Stage):
+    """A piece of a bundle, standing in for the stage that once made it."""
+
+    kind = "carried"
+
+    bundle: Path = field(metadata=UNKEYED)
+    files: Mapping[str, str]
+    """Each file's hash, by its name in the bundle."""
+    patches: int
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

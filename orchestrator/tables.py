@@ -94,7 +94,7 @@ def settings_of(result: Result) -> dict[str, str]:
     """What sets a run apart from others, seed and whereabouts aside, as dotted keys and text."""
     config = {k: v for k, v in result.config.items() if k not in ("seed", "resources", "order")}
     domains = {domain["name"]: domain for domain in config.pop("domains")}
-    config["domains"] = {name: domains[name] for name in result.domains}
+    config["domains"] = {name: domains[name] for name in result.domains if name in domains}
     config["train"] = {**config["train"], "loss": json.dumps(config["train"]["loss"])}
     flat = {"method": result.method, "order": " → ".join(result.domains), **flatten(config)}
     implied = re.compile(r"method\.(\w+\.)?(name|baseline)|domains\..*\.name")
@@ -107,13 +107,20 @@ def settings_of(result: Result) -> dict[str, str]:
 
 def matrix(results: Sequence[Result]) -> Table:
     """Each domain's score after each stage, over seeds of one setting."""
-    domains, stages = results[0].domains, len(results[0].matrix)
-    names = domains if stages == len(domains) else ["all"]
-    rows: list[list[Cell]] = [
-        [name, *(_spread([r.matrix[i][j] for r in results], 1) for j in range(len(domains)))]
-        for i, name in enumerate(names)
+    first = results[0]
+    names = first.domains[-len(first.matrix) :]
+    if first.before:
+        names = ["(bundle)", *names]
+    elif len(names) < len(first.domains):
+        names = ["(all)"]
+    seeds = [
+        [result.before, *result.matrix] if result.before else result.matrix for result in results
     ]
-    return Table(["after", *domains], rows)
+    rows: list[list[Cell]] = [
+        [name, *(_spread(cell, 1) for cell in zip(*row, strict=True))]
+        for name, *row in zip(names, *seeds, strict=True)
+    ]
+    return Table(["after", *first.domains], rows)
 
 
 def to_terminal(table: Table, title: str | None = None) -> RichTable:

@@ -6,7 +6,7 @@ import sys
 import typer
 
 from domains.errors import InputError
-from orchestrator.cli import outputs, select, training
+from orchestrator.cli import clusters, data, deploy, outputs, select, training
 from orchestrator.errors import RunError
 
 app = typer.Typer(
@@ -18,13 +18,20 @@ app = typer.Typer(
 )
 for command in (
     training.demo,
+    data.init,
+    data.inspect,
     training.plan,
     training.run,
     training.search,
+    clusters.submit,
     outputs.status,
     outputs.results,
     outputs.clean,
+    deploy.predict,
+    deploy.evaluate,
+    deploy.export,
     select.select,
+    clusters.doctor,
 ):
     app.command()(command)
 

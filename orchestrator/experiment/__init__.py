@@ -6,13 +6,9 @@ import os
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
-
-from pydantic import ValidationError
-from pydantic_core import ErrorDetails
+from typing import TYPE_CHECKING, Any
 
 from domains.errors import InputError, suggest
-from domains.schema import Settings
 from learning.method import PARTS
 from orchestrator.experiment.config import DEFAULT_METHOD, Config
 from orchestrator.experiment.document import (
@@ -22,13 +18,15 @@ from orchestrator.experiment.document import (
     read_document,
     with_value,
 )
-from orchestrator.experiment.names import spell_out
+from orchestrator.experiment.names import only_tunes, spell_out
 from orchestrator.experiment.space import Search
+from orchestrator.experiment.validation import validate
+
+if TYPE_CHECKING:
+    from orchestrator.experiment.origin import Origin
 
 MAX_RUNS = 100_000
 _NOT_OF_A_RUN = ("grid", "search", "modules")
-
-S = TypeVar("S", bound=Settings)
 
 
 class Experiment:
@@ -44,6 +42,7 @@ class Experiment:
         self.document = {key: value for key, value in document.items() if value is not None}
         self.modules = (self.folder / str(self.document.get("modules", "."))).resolve()
         """Where the user's own parts are sought first."""
+        self._origins: dict[str, Origin] = {}
         self.search = validate(Search, self.document.get("search", {}), "search")
         self.grid = _axes(self.document.get("grid", {}))
         points = itertools.product(*self.grid.values())
@@ -70,7 +69,22 @@ class Experiment:
 
     def at(self, point: Mapping[str, Any]) -> Config:
         """The run with these dotted keys set."""
-        return validate(Config, self._document_at(point))
+        config = validate(Config, self._document_at(point))
+        if config.start_from:
+            self.origin(config.start_from).check(config)
+        return config
+
+    def origin(self, start_from: object) -> "Origin":
+        from orchestrator.experiment.origin import Origin
+
+        folder = str(self._anchored(str(start_from), "start_from"))
+        if folder not in self._origins:
+            self._origins[folder] = Origin.read(folder)
+        return self._origins[folder]
+
+    def portable(self) -> Document:
+        """The whole experiment, grid and all, with its paths made absolute."""
+        return self._anchored({**self.document, "grid": self.grid})
 
     def document_at(self, point: Mapping[str, Any]) -> Document:
         """That run as a whole experiment file, which reads the same from any folder."""
@@ -81,6 +95,8 @@ class Experiment:
 
     def _document_at(self, point: Mapping[str, Any]) -> Document:
         document = {key: value for key, value in self.document.items() if key not in _NOT_OF_A_RUN}
+        if start_from := point.get("start_from", document.get("start_from")):
+            document = self.origin(start_from).under(document)
         for key in sorted(point, key=lambda key: (key.count("."), not key.endswith(".name"))):
             if not self._lacks_part(document, key):
                 document = with_value(document, key, point[key])
@@ -89,7 +105,7 @@ class Experiment:
     def _method(self, document: Document) -> Any:
         default = DEFAULT_METHOD.get(str(document.get("setting")), DEFAULT_METHOD["offline"])
         method = document.get("method", default)
-        if isinstance(method, dict) and not _names_anything(method):
+        if only_tunes(method):
             method = {"name": default, **method}
         return spell_out(method, self.modules)
 
@@ -106,18 +122,13 @@ class Experiment:
     def _anchored(self, value: Any, key: str = "") -> Any:
         """The value with each `path` in it made absolute."""
         if isinstance(value, dict) and key not in ("labels", "classes", "model"):
-            return {name: self._anchored(item, name) for name, item in value.items()}
+            return {name: self._anchored(item, str(name)) for name, item in value.items()}
         if isinstance(value, list | tuple):
-            return [self._anchored(item) for item in value]
-        if key == "path" and isinstance(value, str | int | Path) and "://" not in str(value):
+            return [self._anchored(item, key) for item in value]
+        is_path = key.rpartition(".")[2] in ("path", "start_from")
+        if is_path and isinstance(value, str | int | Path) and "://" not in str(value):
             return os.path.realpath(self.folder / os.path.expanduser(str(value)))  # noqa: PTH111
         return value
-
-
-def _names_anything(method: dict[str, Any]) -> bool:
-    """False for a method that only tunes the default one, such as {memory: {ratio: 0.3}}."""
-    tuning = [part for part in method.values() if isinstance(part, dict) and "name" not in part]
-    return len(tuning) < len(method) or not method
 
 
 def _override(document: Document, key: str, value: Any) -> Document:
@@ -140,30 +151,3 @@ def _axes(grid: Any) -> dict[str, list[Any]]:
     if (count := math.prod(map(len, axes.values()))) > MAX_RUNS:
         raise InputError(f"grid: it has {count:,} runs, and {MAX_RUNS:,} is the most. Split it.")
     return axes
-
-
-def validate(settings: type[S], given: Any, section: str = "") -> S:
-    try:
-        return settings.model_validate(given)
-    except ValidationError as error:
-        problems = dict.fromkeys(_describe(details, given, section) for details in error.errors())
-        raise InputError("\n".join(list(problems)[:5])) from None
-
-
-def _describe(error: ErrorDetails, given: Any, section: str) -> str:
-    steps = list(map(str, error["loc"]))
-    if steps[:1] == ["domains"] and len(steps) > 1:
-        domain = given["domains"][int(steps[1])]
-        steps[1] = str(domain.get("name", steps[1])) if isinstance(domain, dict) else steps[1]
-    key = ".".join(filter(None, [section, *steps]))
-    if error["type"] == "value_error":
-        message = str(error["ctx"]["error"])
-    elif error["type"] == "missing":
-        message = "this key is required. Add it."
-    elif error["type"] == "too_short" and error["input"]:
-        message = f"give {error['ctx']['min_length']} items or more."
-    else:
-        wanted = error["msg"].replace("Input should", "should").replace("tuple", "list")
-        wanted = wanted.partition(" or instance of")[0].partition(", unable to")[0]
-        message = f"{wanted}, not {error['input']!r:.60}."
-    return f"{key}: {message}" if key else message

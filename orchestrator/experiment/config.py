@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from domains.errors import suggest
 from domains.schema import Settings
-from domains.settings import Domain, Patching
+from domains.settings import MAX_CLASSES, Domain, Patching
 from learning.method import Method, Pretraining
 from learning.settings import Model, Train
 
@@ -33,7 +34,7 @@ class Resources(Settings):
 
 class Config(Settings):
     name: str | None = None
-    classes: tuple[str, ...] = Field(min_length=2, max_length=255)
+    classes: tuple[str, ...] = Field(min_length=2, max_length=MAX_CLASSES)
     domains: tuple[Domain, ...] = Field(min_length=1, max_length=200)
     patch: Patching = Patching()
     model: Model = Model()
@@ -41,6 +42,7 @@ class Config(Settings):
     train: Train = Train()
     method: Method
     pretrain: Pretraining | None = None
+    start_from: Path | None = None
     seed: Seed = 0
     data_seed: Seed = 0
     order: tuple[str, ...] | None = Field(None, min_length=1)
@@ -79,8 +81,6 @@ class Config(Settings):
         _refuse_repeats("classes", self.classes)
         _refuse_repeats("domains", names)
         _refuse_repeats("order", self.order or ())
-        if "ignore" in self.classes:
-            raise ValueError("classes: 'ignore' marks pixels that count nowhere. Leave it out.")
         for name in self.order or ():
             if name not in names:
                 raise ValueError(f"order: there is no domain '{name}'. {suggest(name, names)}")

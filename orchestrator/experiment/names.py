@@ -50,6 +50,12 @@ def spell_out(method: Any, folder: Path) -> Any:
     return spelled
 
 
+def only_tunes(method: Any) -> bool:
+    """Whether it names nothing, so adjusts the default method, as {memory: {ratio: 0.3}} does."""
+    parts = method.values() if isinstance(method, dict) else []
+    return bool(parts) and all(isinstance(part, dict) and "name" not in part for part in parts)
+
+
 def _parts_named(name: str, folder: Path) -> dict[str, str]:
     parts: dict[str, str] = {}
     for word in map(str.strip, name.split("+")):

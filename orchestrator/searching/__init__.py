@@ -113,7 +113,8 @@ def _write_outcome(store: Store, study: Study, space: Space) -> Outcome:
         store.volume.write_table("trials.parquet", outcome.table())
     if outcome.front:
         best = outcome.best
-        heading = f"# Trial {best.number}, with a validation {study.search.objective[0]} of {best.value:.2f}.\n"
+        objective = study.search.objective[0]
+        heading = f"# Trial {best.number}, with a validation {objective} of {best.value:.2f}.\n"
         document = to_yaml(space.document_at(best.point))
         store.volume.write("best.yaml", (heading + redact(document)).encode())
     return outcome

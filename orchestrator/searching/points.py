@@ -5,13 +5,15 @@ from typing import Any
 
 from domains.errors import InputError
 from learning.method import STRENGTHS, Strength
-from learning.metrics import score, summarise
+from learning.metrics import summarise
 from orchestrator.experiment import Experiment
 from orchestrator.experiment.config import Config
 from orchestrator.experiment.document import Document
 from orchestrator.experiment.space import Distribution
-from orchestrator.planner import Planner, Run
-from orchestrator.stages import Epochs, Stage, Stream, digest
+from orchestrator.layout import Run
+from orchestrator.planner import Planner
+from orchestrator.results import scores_of
+from orchestrator.stages import Epochs, Evaluate, Stage, Stream, digest
 from orchestrator.store import Store
 
 Point = dict[str, Any]
@@ -24,7 +26,7 @@ class Space:
 
     def __init__(self, experiment: Experiment) -> None:
         self.experiment = experiment
-        self.planner = Planner(experiment.modules)
+        self.planner = Planner(experiment)
         # An override of a key that the grid also lists is held as an axis of one value.
         self._fixed = {
             key: values[0] for key, values in experiment.grid.items() if len(values) == 1
@@ -67,29 +69,37 @@ class Space:
                 raise InputError(f"search.space: {key} changes nothing for '{method}'. Remove it.")
             runs += along
         for run in runs:
-            for name in run.unscored:
-                raise InputError(f"domain '{name}' has no validation split. Add a val folder.")
+            for name in (column.name for column in run.columns if "val" not in column.splits):
+                raise InputError(
+                    f"domain '{name}' has no validation split for a search to score. Add a val "
+                    "folder, or if it comes from a bundle, export that with --with-memory."
+                )
             objective = self.experiment.search.objective[0]
-            if objective == "bwt" and len(run.trainings) < 2:
+            if objective == "bwt" and len(run.trainings) < 2 and not run.before:
                 raise InputError("search.objective: bwt needs two stages or more. Use final.")
         return runs
 
 
 def goals_at(run: Run, stage: int) -> list[Stage]:
-    """The scores that the objective needs after this stage: those of the domains seen so far."""
-    last = stage == len(run.trainings) - 1
-    return list(run.scores[stage][: None if last else stage + 1])
+    return [cell for row in _rows(run, stage) for cell in row if cell]
 
 
 def value_at(store: Store, run: Run, stage: int, objective: str) -> tuple[float, float]:
     """The objective as if the sequence ended at this stage, and the mean score there."""
-    width = len(goals_at(run, stage))
-    rows = [
-        [score(store.facts(cell.key)["confusion"]) for cell in goals_at(run, i)]
-        for i in range(stage + 1)
-    ]
-    summary = summarise([row + [math.nan] * (width - len(row)) for row in rows])
+    keys = ([cell.key if cell else None for cell in row] for row in _rows(run, stage))
+    before, *matrix = (scores_of(store, row) for row in keys)
+    summary = summarise(matrix, before)
     return getattr(summary, objective) or 0.0, summary.final
+
+
+def _rows(run: Run, stage: int) -> list[list[Evaluate | None]]:
+    """The matrix up to this stage, under its `before` row, less what no objective reads."""
+    first = len(run.columns) - len(run.trainings)
+    rows = [
+        [*row[: first + i], *[None] * (stage + 1 - i)]
+        for i, row in enumerate([run.before, *run.scores[: stage + 1]])
+    ]
+    return rows if run.before else [[], *rows[1:]]
 
 
 def most_kept(store: Store, run: Run) -> int:

@@ -116,7 +116,7 @@ class Study:
         self._save()
 
     def _proposals(self) -> Iterator[dict[str, Any]]:
-        """Seeded by the trial's number, so that a resumed search goes on as an unbroken one would."""
+        """Seeded by the trial's number, so that a resumed search goes on as if unbroken."""
         seed = int(np.random.default_rng([self.search.seed, len(self.trials)]).integers(2**31))
         model = optuna.samplers.TPESampler(
             n_startup_trials=_RANDOM_TRIALS, seed=seed, constant_liar=True

@@ -8,7 +8,7 @@ from optuna.trial import Trial, TrialState
 from domains.errors import InputError
 from orchestrator.console import say
 from orchestrator.engine import advance, read_data
-from orchestrator.planner import Run
+from orchestrator.layout import Run
 from orchestrator.records import make_record
 from orchestrator.scheduler import Scheduler
 from orchestrator.searching.outcome import describe_point
@@ -53,7 +53,7 @@ class Trials:
         """Take on these questions, do a little work, and answer those that can be answered."""
         for number, stage in questions:
             each = self._open[number]
-            each.goals += goals_at(each.run, stage)
+            each.goals = goals_at(each.run, stage)
             self.store.volume.write_json(f"trials/{number}.json", make_record(each.run, each.goals))
             self.scheduler.add(each.goals)
         self._asked += questions

@@ -38,7 +38,7 @@ class _Trial(tune.Trainable):
 
 
 class _Linked:
-    """Tune pickles its plug-ins into its scratch folder. A search resumes from the journal alone."""
+    """Tune pickles its plug-ins into its scratch folder. A search resumes from its journal."""
 
     trials: Trials
 

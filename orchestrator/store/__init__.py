@@ -23,6 +23,7 @@ from orchestrator.store.cache import cache_folder, cached
 from orchestrator.store.volume import Disk, flush, open_volume
 
 FORMAT = 1
+_JOB_COPY = "/runtime_resources/working_dir_files/"
 
 Marker = dict[str, Any]
 
@@ -55,6 +56,11 @@ class Store:
         return store
 
     def create(self) -> None:
+        if _JOB_COPY in self.volume.location:
+            raise InputError(
+                f"--out {self.volume} lies in a Ray job's temporary copy of its folder, and would "
+                "be lost with it. Give an object store's URI, or an absolute path on a shared disk."
+            )
         try:
             if not self.exists:
                 self.volume.write_json("store.json", {"format": FORMAT})
@@ -115,7 +121,7 @@ class Store:
         name = f"stages/{key}/{folder.name}"
         files = {}
         for file in sorted(folder.iterdir()):
-            files[file.name] = {"size": file.stat().st_size, "sha256": _sha256(file)}
+            files[file.name] = {"size": file.stat().st_size, "sha256": sha256(file)}
             if isinstance(self.volume, Disk):
                 flush(file)
             else:
@@ -159,7 +165,7 @@ class Store:
 
     def _verify(self, marker: Marker, folder: Path) -> None:
         for name, file in marker["files"].items():
-            if _sha256(folder / name) != file["sha256"]:
+            if sha256(folder / name) != file["sha256"]:
                 self.drop(marker["key"])
                 raise DamagedError(
                     f"{marker['folder']}/{name} had changed since it was written, so that stage "
@@ -167,6 +173,6 @@ class Store:
                 )
 
 
-def _sha256(path: Path) -> str:
+def sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

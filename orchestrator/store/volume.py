@@ -62,6 +62,9 @@ class Volume:
         with self.filesystem.open_output_stream(f"{self.root}/{name}", None) as stream:
             stream.write(content)
 
+    def append(self, name: str, content: bytes) -> None:
+        self.write(name, (self.read(name) or b"") + content)
+
     def read_json(self, name: str) -> Any:
         content = self.read(name)
         try:
@@ -128,6 +131,11 @@ class Disk(Volume):
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
+
+    def append(self, name: str, content: bytes) -> None:
+        (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+        with (self.path / name).open("ab") as file:
+            file.write(content)
 
     def remove_folder(self, folder: str) -> None:
         shutil.rmtree(self.path / folder, ignore_errors=True)

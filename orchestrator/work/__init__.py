@@ -64,7 +64,10 @@ class Job:
             if store.marker(stage.key):  # another command made it while this one waited
                 return
             with store.attempt(stage.key) as out, ExitStack() as stack:
-                desk = Desk(store, stage.key, out, site, self.resources, stack)
+                limit = self.resources.cache_gib * 2**30
+                desk = Desk(
+                    store, stack, limit, key=stage.key, out=out, site=site, resources=self.resources
+                )
                 started = time.time()
                 work = importlib.import_module(f"orchestrator.work.{stage.kind}")
                 facts = work.run(stage, desk)

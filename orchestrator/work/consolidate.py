@@ -5,8 +5,9 @@ from typing import Any
 from learning.checkpoints import load_tensors, save_tensors
 from learning.data import Dice, Use
 from learning.losses import make_loss
+from orchestrator.shelf import STATE
 from orchestrator.stages import Consolidate
-from orchestrator.work.desk import STATE, Desk
+from orchestrator.work.desk import Desk
 from orchestrator.work.networks import seed_torch, trained_network
 
 

@@ -12,8 +12,9 @@ from learning.data import Dice, Use
 from learning.network import Network
 from learning.settings import Blueprint
 from learning.step import Learner
+from orchestrator.shelf import WEIGHTS
 from orchestrator.stages import Stage, Training
-from orchestrator.work.desk import WEIGHTS, Desk
+from orchestrator.work.desk import Desk
 
 # Scoring stages come in runs on the same weights, and are short beside building a model.
 _kept: tuple[Blueprint, str, Network] | None = None

@@ -6,8 +6,9 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from learning.inference import scan
+from orchestrator.shelf import POOL
 from orchestrator.stages import Scan
-from orchestrator.work.desk import POOL, Desk
+from orchestrator.work.desk import Desk
 from orchestrator.work.networks import trained_network
 from selection.pool import pool_table
 

@@ -8,8 +8,9 @@ import pyarrow.parquet as pq
 
 from learning.data import Dice, Use
 from learning.memories import Candidates
+from orchestrator.shelf import PICKS, POOL
 from orchestrator.stages import Select
-from orchestrator.work.desk import PICKS, POOL, Desk
+from orchestrator.work.desk import Desk
 from selection import Picks
 from selection.pool import read_pool
 

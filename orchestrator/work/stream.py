@@ -7,12 +7,12 @@ from typing import Any
 from learning.checkpoints import load_tensors, save_tensors
 from learning.data import Dice
 from learning.online import Position, Reservoir, read_position, train_online
+from orchestrator.shelf import POSITION, STATE, WEIGHTS
 from orchestrator.stages import Pool, Stream
-from orchestrator.work.desk import STATE, WEIGHTS, Desk, StoredCheckpoints
+from orchestrator.work.curves import open_curves
+from orchestrator.work.desk import Desk, StoredCheckpoints
 from orchestrator.work.feeds import training_feed
 from orchestrator.work.networks import new_learner, peak_memory
-
-POSITION = "position.json"
 
 
 def run(stage: Stream, desk: Desk) -> dict[str, Any]:
@@ -24,6 +24,7 @@ def run(stage: Stream, desk: Desk) -> dict[str, Any]:
         folder = desk.folder(stage.previous)
         learner.restore(load_tensors(folder / STATE))
         position = read_position(json.loads((folder / POSITION).read_bytes()))
+        position.reservoir.resize(stage.reservoir)
     _, arriving = desk.rows(Pool(stage.domains))
 
     done, position = train_online(
@@ -36,6 +37,7 @@ def run(stage: Stream, desk: Desk) -> dict[str, Any]:
         simulated=simulated,
         dice=Dice(stage.seed, stage.position),
         checkpoints=StoredCheckpoints(desk),
+        observe=open_curves(desk, stage),
         progress=desk.site.progress,
     )
     save_tensors(network.module.state_dict(), desk.out / WEIGHTS)

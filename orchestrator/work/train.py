@@ -7,8 +7,10 @@ from learning.checkpoints import load_tensors, save_tensors
 from learning.data import Dice
 from learning.memories import Merged
 from learning.offline import train_offline
+from orchestrator.shelf import STATE, WEIGHTS
 from orchestrator.stages import Epochs
-from orchestrator.work.desk import STATE, WEIGHTS, Desk, StoredCheckpoints
+from orchestrator.work.curves import open_curves
+from orchestrator.work.desk import Desk, StoredCheckpoints
 from orchestrator.work.feeds import training_feed
 from orchestrator.work.networks import new_learner, peak_memory
 
@@ -31,6 +33,7 @@ def run(stage: Epochs, desk: Desk) -> dict[str, Any]:
         simulated=simulated,
         dice=Dice(stage.seed, stage.position),
         checkpoints=StoredCheckpoints(desk),
+        observe=open_curves(desk, stage),
         progress=desk.site.progress,
     )
     save_tensors(network.module.state_dict(), desk.out / WEIGHTS)

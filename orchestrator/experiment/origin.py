@@ -1,0 +1,126 @@
+"""The bundle that `start_from` names, and the settings that an experiment takes from it."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, NonNegativeInt, model_validator
+
+from domains.errors import InputError
+from domains.schema import Settings
+from learning.method import PARTS, Method
+from orchestrator.deploy.bundle import Bundle
+from orchestrator.experiment.config import Config
+from orchestrator.experiment.document import Document
+from orchestrator.experiment.names import only_tunes
+from orchestrator.experiment.validation import validate
+
+_File = Annotated[str, Field(pattern=r"^carry/((train|val|test)-\d+/)?\w+\.\w+$")]
+
+
+class Carry(Settings):
+    """`carry.json`. A bundle may be anyone's, so it can name no outside file, host or module."""
+
+    patches: dict[str, NonNegativeInt] = Field(default_factory=dict)
+    files: dict[_File, str] = Field(default_factory=dict)
+    memory: bool = False
+    joint: bool = False
+    regularizer: str | None = None
+    settings: dict[Literal["patch", "train", "method", "seed", "data_seed"], Any] = Field(
+        default_factory=dict
+    )
+
+    @model_validator(mode="after")
+    def _check_method(self) -> Self:
+        if "method" in self.settings:
+            method = Method.model_validate(self.settings["method"])
+            names = [part.name for slot in PARTS if (part := getattr(method, slot))]
+            if any(":" in name or name in ("frames", "carla") for name in [method.name, *names]):
+                raise ValueError("its method reaches outside the bundle.")
+        return self
+
+
+@dataclass(frozen=True)
+class Origin:
+    bundle: Bundle
+    carry: Carry
+
+    @classmethod
+    def read(cls, folder: str | Path) -> Self:
+        bundle = Bundle.read(folder)
+        path = bundle.folder / "carry" / "carry.json"
+        try:
+            return cls(
+                bundle, validate(Carry, json.loads(path.read_bytes()) if path.exists() else {})
+            )
+        except (OSError, ValueError, RecursionError) as error:
+            raise InputError(
+                f"{path} is damaged: {error} Copy or export the bundle again."
+            ) from None
+
+    def under(self, document: Document) -> Document:
+        """The document, with the bundle's own settings wherever it gives none."""
+        bundle = self.bundle
+        defaults: Document = {
+            "classes": list(bundle.classes),
+            "setting": bundle.setting,
+            "model": bundle.blueprint.model.model_dump(mode="json"),
+            "patch": {"size": bundle.size},
+        }
+        defaults.update(self.carry.settings.items())
+        merged = {**defaults, **document}
+        for key in ("model", "patch", "train"):
+            if isinstance(document.get(key), dict) and isinstance(defaults.get(key), dict):
+                merged[key] = defaults[key] | document[key]
+        if only_tunes(tuning := document.get("method")) and "method" in defaults:
+            method = defaults["method"]
+            tuned = {slot: (method.get(slot) or {}) | part for slot, part in tuning.items()}
+            merged["method"] = method | tuned
+        return merged
+
+    def check(self, config: Config) -> None:
+        for problem in self._problems(config):
+            raise InputError(f"start_from: {problem}")
+
+    def _problems(self, config: Config) -> list[str]:
+        bundle, carry, method = self.bundle, self.carry, config.method
+        shape = {"arch", "encoder", "options"}
+        fixed: dict[str, tuple[Any, Any]] = {
+            "classes": (list(bundle.classes), list(config.classes)),
+            "setting": (bundle.setting, config.setting),
+            "model": (
+                bundle.blueprint.model.model_dump(include=shape),
+                config.model.model_dump(include=shape),
+            ),
+        }
+        if carry.files:
+            fixed["patch.size"] = bundle.size, config.patch.size
+        if carry.files and bundle.setting == "online":
+            optimizer = carry.settings.get("train", {}).get("optimizer")
+            fixed["train.optimizer"] = optimizer, config.train.optimizer
+        problems = [
+            f"the bundle has {key} {theirs}, and this file has {ours}. Leave `{key}` out."
+            for key, (theirs, ours) in fixed.items()
+            if theirs != ours
+        ]
+        for name in {d.name for d in bundle.domains} & {d.name for d in config.sequence}:
+            problems.append(
+                f"the bundle has learned '{name}'. List only new domains, or rename it."
+            )
+        if config.pretrain or method.baseline == "single":
+            problems.append(
+                "`pretrain` and 'single' begin from new weights. Remove one or the other."
+            )
+        regularizer = method.regularizer and method.regularizer.name
+        needs = {
+            "all the old patches": method.baseline == "joint" and not carry.joint,
+            "a memory": method.memory and not carry.memory,
+            f"the state of {regularizer}": regularizer and regularizer != carry.regularizer,
+        }
+        for lacks in filter(needs.get, needs):
+            problems.append(
+                f"'{method.name}' needs {lacks}, which the bundle lacks. Export a run of that "
+                "method with --with-memory, or set `method: finetune`."
+            )
+        return problems

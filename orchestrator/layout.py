@@ -1,0 +1,270 @@
+"""One run's stages. Each is given only what it reads, so that runs share all that they can."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from domains.errors import InputError
+from learning.method import Budget, Pretraining
+from learning.settings import Blueprint
+from orchestrator.experiment.config import Config
+from orchestrator.stages import (
+    Consolidate,
+    Epochs,
+    Evaluate,
+    Pool,
+    Render,
+    Scan,
+    Select,
+    Stage,
+    Stream,
+    Training,
+)
+
+if TYPE_CHECKING:
+    from orchestrator.deploy.bundle import LearnedDomain
+    from orchestrator.planner import Planner
+
+# A scan is cut into parts of about this much work, which spread over the trainers.
+_BYTES_A_SCAN = 2**30
+_PATCHES_A_SCAN = 4096
+_MOST_SCANS = 64
+
+
+@dataclass(frozen=True)
+class Column:
+    """A domain in a run's sequence, with the data stage of each split that it has."""
+
+    name: str
+    bands: int
+    size_in_bytes: int
+    splits: dict[str, Stage]
+    learned: LearnedDomain | None = None
+    """How it was read, if it comes from a bundle."""
+
+
+@dataclass(frozen=True)
+class Handover:
+    """All that one domain's stages pass to the next domain's."""
+
+    weights: Stage | None = None
+    ranking: Stage | None = None
+    budget: Budget | None = None
+    held: Stage | None = None
+    """The regulariser's state, and online the optimiser's and the reservoir too."""
+
+
+@dataclass(frozen=True)
+class Run:
+    config: Config
+    columns: list[Column]
+    trainings: list[Training]
+    scores: list[list[Evaluate | None]]
+    """`scores[i][j]` scores `trainings[i]` on domain j, if that has the split."""
+    before: list[Evaluate | None]
+    """The same for the bundle that the run starts from, if there is one."""
+    end: Handover
+
+    @property
+    def unscored(self) -> list[str]:
+        """The run's own domains that lack the split to be scored on."""
+        own = (column for column in self.columns if not column.learned)
+        return [column.name for column in own if self.config.score_on not in column.splits]
+
+    @property
+    def data(self) -> list[Stage]:
+        return [stage for column in self.columns for stage in column.splits.values()]
+
+    @property
+    def goals(self) -> list[Stage]:
+        """A finished run is ready for its next domain, even if its files have gone by then."""
+        cells = (cell for row in [self.before, *self.scores] for cell in row)
+        wanted = [*self.data, *self.trainings, *cells, self.end.ranking, self.end.held]
+        return [stage for stage in wanted if stage]
+
+
+class Layout:
+    def __init__(
+        self, planner: Planner, config: Config, old: list[Column], new: list[Column]
+    ) -> None:
+        self.planner, self.shared = planner, planner.shared
+        self.config, self.method = config, config.method
+        self.columns, self.first = [*old, *new], len(old)
+        self.data = tuple(column.splits["train"] for column in self.columns)
+        self.blueprint = Blueprint(
+            model=config.model,
+            bands=new[0].bands,
+            classes=len(config.classes),
+            precision=config.train.precision,
+        )
+        self.for_epochs = config.train.without("validate_on", "steps_per_batch", "shuffle")
+
+    def run(self, start: Handover) -> Run:
+        before = self._scores(start.weights) if start.weights else []
+        if self.config.pretrain:
+            start = Handover(self._pretraining(self.config.pretrain))
+        online, baseline = self.config.setting == "online", self.method.baseline
+        places = range(self.first, len(self.columns))
+        if online and baseline == "joint":  # the upper bound: the whole stream at once
+            online, places = False, places[-1:]
+        trainings, handover = [], start
+        for k in places:
+            learn = self._stream if online else self._epochs
+            training, handover = learn(k, start if baseline == "single" else handover)
+            trainings.append(training)
+        scores = list(map(self._scores, trainings))
+        return Run(self.config, self.columns, trainings, scores, before, handover)
+
+    def _epochs(self, k: int, given: Handover) -> tuple[Training, Handover]:
+        method = self.method
+        memory = self.planner.parts.code(method.memory, "memory") if method.memory else None
+        replays = memory is not None and given.ranking is not None
+        if replays:
+            pool = Pool(self.data[: k + 1], given.ranking, given.budget)
+        else:
+            pool = Pool(self.data[0 if method.baseline == "joint" else k : k + 1])
+        held = given.held if method.regularizer else None
+        stage = Epochs(
+            **self._common(k),
+            **(self._regularizer() if held else {}),
+            train=self.for_epochs,
+            start=given.weights,
+            pool=pool,
+            memory=memory if replays else None,
+            held=held,
+            validation=self._validation(k),
+        )
+        stage = self.shared(stage)
+        return stage, Handover(
+            weights=stage,
+            ranking=self._select(k, stage) if memory else None,
+            budget=method.memory.budget if method.memory else None,
+            held=self._consolidate(k, stage) if method.regularizer else None,
+        )
+
+    def _stream(self, k: int, given: Handover) -> tuple[Training, Handover]:
+        memory, regularizer = self.method.memory, self.method.regularizer
+        reservoir = (memory.size or 0) if memory else 0
+        stage = Stream(
+            **self._common(k),
+            **self._regularizer(),
+            train=self.config.train.without("validate_on", "epochs", "patience", "schedule"),
+            start=given.weights,
+            previous=given.held,
+            domains=self.data[0 if reservoir else k : k + 1],
+            reservoir=reservoir,
+            refresh_every=regularizer.every if regularizer else None,
+        )
+        stage = self.shared(stage)
+        return stage, Handover(weights=stage, held=stage)
+
+    def _pretraining(self, pretrain: Pretraining) -> Stage:
+        config, bands = self.config, self.blueprint.bands
+        frames = Render(
+            label="simulated frames",
+            simulation=self.planner.simulation(
+                config, pretrain.simulator, "pretrain.simulator", bands
+            ),
+            frames=pretrain.frames,
+            seed=config.seed,
+        )
+        stage = Epochs(
+            label=f"simulated frames (seed {config.seed})",
+            blueprint=self.blueprint,
+            train=self.for_epochs.model_copy(update={"epochs": pretrain.epochs, "patience": None}),
+            size=config.patch.size,
+            seed=config.seed,
+            position=0,
+            pool=Pool((self.shared(frames),)),
+        )
+        return self.shared(stage)
+
+    def _select(self, k: int, trained: Epochs) -> Stage:
+        assert self.method.memory
+        memory = self.planner.parts.code(self.method.memory, "memory")
+        parts = self._scan_parts(k) if self.planner.parts.scans(memory) else 0
+        common: dict[str, Any] = {"label": self._label(k), "pool": trained.pool}
+        scans = (
+            Scan(**common, blueprint=self.blueprint, weights=trained, part=part, parts=parts)
+            for part in range(parts)
+        )
+        stage = Select(
+            **common,
+            memory=memory,
+            scans=tuple(map(self.shared, scans)),
+            seed=trained.seed,
+            position=trained.position,
+        )
+        return self.shared(stage)
+
+    def _scan_parts(self, k: int) -> int:
+        parts = sum(column.size_in_bytes for column in self.columns[: k + 1]) / _BYTES_A_SCAN
+        if limit := self.config.patch.limit.train:
+            parts = min(parts, limit * (k + 1) / _PATCHES_A_SCAN)
+        return min(max(1, math.ceil(parts)), _MOST_SCANS)
+
+    def _consolidate(self, k: int, trained: Epochs) -> Stage:
+        stage = Consolidate(
+            label=self._label(k),
+            blueprint=self.blueprint,
+            train=self.for_epochs,
+            weights=trained,
+            regularizer=self._regularizer()["regularizer"],
+            domain=self.data[k],
+            held=trained.held,
+            seed=trained.seed,
+            position=trained.position,
+        )
+        return self.shared(stage)
+
+    def _scores(self, weights: Stage) -> list[Evaluate | None]:
+        def cell(data: Stage) -> Evaluate:
+            label = f"{data.label} after {weights.label}"
+            return self.shared(
+                Evaluate(label=label, blueprint=self.blueprint, weights=weights, domain=data)
+            )
+
+        splits = (column.splits.get(self.config.score_on) for column in self.columns)
+        return [cell(data) if data else None for data in splits]
+
+    def _validation(self, k: int) -> tuple[Stage, ...]:
+        train = self.config.train
+        if train.patience is None:
+            return ()
+        usual = "seen" if self.method.baseline == "joint" else "current"
+        columns = self.columns[0 if (train.validate_on or usual) == "seen" else k : k + 1]
+        for name in (column.name for column in columns if "val" not in column.splits):
+            raise InputError(
+                f"domain '{name}' has no validation split for early stopping to read. Add a val "
+                "folder, or set train.patience=null."
+            )
+        return tuple(column.splits["val"] for column in columns)
+
+    def _common(self, k: int) -> dict[str, Any]:
+        config, simulator = self.config, self.method.simulator
+        common = {
+            "label": self._label(k),
+            "blueprint": self.blueprint,
+            "size": config.patch.size,
+            "seed": config.seed,
+            "position": k + 1,
+        }
+        if simulator:
+            bands = self.blueprint.bands
+            common["simulation"] = self.planner.simulation(
+                config, simulator, "method.simulator", bands
+            )
+            common["simulated_ratio"] = simulator.ratio
+        return common
+
+    def _regularizer(self) -> dict[str, Any]:
+        settings = self.method.regularizer
+        if settings is None:
+            return {}
+        code = self.planner.parts.code(settings, "regularizer")
+        return {"regularizer": code, "strength": settings.strength}
+
+    def _label(self, k: int) -> str:
+        return f"{self.columns[k].name} ({self.method.name}, seed {self.config.seed})"

@@ -1,0 +1,75 @@
+"""What finished stages hold, and how it is read."""
+
+from collections.abc import Iterable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from learning.data import Arrays, Chain, Example, Examples, Rows
+from orchestrator.stages import Pool, Stage
+from orchestrator.store import Store
+
+PICKS = "picks.parquet"
+POOL = "pool.parquet"
+POSITION = "position.json"
+STATE = "state.safetensors"
+WEIGHTS = "weights.safetensors"
+
+
+@dataclass
+class Shelf:
+    """Whatever it opens stays open until `stack` closes."""
+
+    store: Store
+    stack: ExitStack
+    cache_limit: float = float("inf")
+
+    def folder(self, stage: Stage) -> Path:
+        return self.stack.enter_context(self.store.open(stage.key, self.cache_limit))
+
+    def examples(self, stage: Stage) -> Examples:
+        from domains.frames import Frames
+        from domains.patches import Patches
+
+        if not self.store.facts(stage.key)["patches"]:
+            return []
+        if not stage.key.startswith("prepare-"):
+            return Frames(self.folder(stage))
+        patches = Patches(self.folder(stage))
+        return Arrays(patches.images, patches.masks)
+
+    def chain(self, domains: tuple[Stage, ...]) -> Chain:
+        return Chain([self.examples(domain) for domain in domains])
+
+    def starts(self, domains: tuple[Stage, ...]) -> Rows:
+        """Each domain's first row in their chain, and then the chain's length."""
+        return np.cumsum([0, *(self.store.facts(domain.key)["patches"] for domain in domains)])
+
+    def picks(self, ranking: Stage) -> Rows:
+        return pq.ParquetFile(self.folder(ranking) / PICKS).read(["id"])["id"].to_numpy()
+
+    def rows(self, pool: Pool) -> tuple[Rows, Rows]:
+        """The pool's rows from earlier domains, in pick order, and those of its last."""
+        starts = self.starts(pool.domains)
+        new = np.arange(starts[-2], starts[-1])
+        if pool.ranking is None:
+            return np.arange(starts[-2]), new
+        picks = self.picks(pool.ranking)
+        return picks[: pool.budget.of(len(picks)) if pool.budget else None], new
+
+
+def save_examples(examples: Iterable[Example], folder: Path) -> int:
+    """Write them as a frame store, and return how many there were."""
+    from domains import store
+
+    shapes, kind = [], {}
+    with store.appending(folder) as append:
+        for image, mask in examples:
+            append(image, mask)
+            shapes.append(mask.shape)
+            kind = {"dtype": image.dtype.name, "bands": image.shape[-1]}
+    store.write_index(folder, **kind, scenes=[""] * len(shapes), shapes=shapes)
+    return len(shapes)

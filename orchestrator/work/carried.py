@@ -1,0 +1,18 @@
+"""Bring a piece of a bundle into the store."""
+
+import shutil
+from pathlib import PurePosixPath
+from typing import Any
+
+from domains.errors import InputError
+from orchestrator.stages import Carried
+from orchestrator.store import sha256
+from orchestrator.work.desk import Desk
+
+
+def run(stage: Carried, desk: Desk) -> dict[str, Any]:
+    for name, digest in stage.files.items():
+        source, copy = stage.bundle / name, desk.out / PurePosixPath(name).name
+        if not source.is_file() or sha256(shutil.copyfile(source, copy)) != digest:
+            raise InputError(f"{source} is missing or damaged. Copy or export the bundle again.")
+    return {"patches": stage.patches}

@@ -1,0 +1,168 @@
+from collections import Counter
+from functools import partial
+
+import numpy as np
+import pytest
+
+from learning.data import Arrays, Batch, Dice
+from learning.inference import confusion
+from learning.memories import Merged
+from learning.metrics import score
+from learning.offline import rate, train_offline
+from learning.online import Position, Reservoir, train_online
+from learning.regularizers.ewc import EWC
+from learning.regularizers.lwf import LwF
+from learning.settings import Train
+from learning.step import Learner
+from tests.learning import rig
+
+COMMON = {"size": 16, "dice": Dice(0, 1), "observe": rig.ignore, "progress": rig.ignore}
+
+
+def offline(train, checkpoints, validation=(), **model):
+    learner = Learner(rig.network(**model), Train(batch_size=4, lr=0.02, **train))
+    epoch = partial(Merged().epoch, np.arange(8), np.arange(0), 4)
+    history = train_offline(
+        learner,
+        rig.patches(),
+        epoch,
+        validation=validation,
+        simulated=None,
+        checkpoints=checkpoints,
+        **COMMON,
+    )
+    return learner.network, history
+
+
+def test_early_stopping_keeps_the_best_weights():
+    data = rig.patches(seed=1)
+    contrary = Arrays(data.images, 1 - data.masks)
+    network, history = offline(
+        {"epochs": 50, "patience": 3}, rig.Kept(every_step=False), [contrary]
+    )
+    best = int(np.argmax(history.scores))
+    assert len(history.scores) == best + 4 < 50
+    assert score(confusion(network, contrary)) == history.scores[best] > history.scores[-1]
+
+
+@pytest.mark.parametrize("optimizer", ["nadam", "adamw", "sgd"])
+def test_offline_resumes_exactly_from_any_step(optimizer):
+    # DeepLabV3+ has dropout, so this fails unless torch's random state is restored too.
+    model = {
+        "arch": "deeplabv3plus",
+        "encoder": "tu-test_resnet",
+        "options": {"decoder_channels": 8},
+    }
+    train = {"epochs": 3, "patience": 2, "optimizer": optimizer, "schedule": "poly"}
+    checkpoints, validation = rig.Kept(), [rig.patches(seed=1)]
+    whole, history = offline(train, checkpoints, validation, **model)
+    for content in checkpoints.written[1::2] + checkpoints.written[2:3]:
+        resumed, again = offline(train, rig.Kept(content, False), validation, seed=9, **model)
+        assert rig.same_weights(resumed, whole)
+        assert (again.losses, again.scores, resumed.passes) == (
+            history.losses,
+            history.scores,
+            whole.passes,
+        )
+
+
+def test_schedules():
+    rates = [rate(Train(lr=2, schedule=name), 0.5) for name in ("constant", "poly", "cosine")]
+    assert rates == pytest.approx([2, 2 * 0.5**0.9, 1])
+
+
+class Spy(Learner):
+    """Notes which frames reach each step. Frame i is a flat image of value 10·i."""
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.log = []
+
+    def step(self, batches):
+        values = [(images[:, 0, 0, 0] * 0.229 + 0.485) * 25.5 for images, _, _ in batches]
+        self.log.append([value.round().int().tolist() for value in values])
+        super().step(batches)
+
+
+FRAMES = [
+    (np.full((20, 24, 3), 10 * i, np.uint8), np.full((20, 24), i % 2, np.uint8)) for i in range(11)
+]
+
+
+def online(checkpoints, memory=0, regularizer=None, simulated=None, seed=0):
+    train = Train(
+        batch_size=2, steps_per_batch=3, optimizer="sgd", lr=0.01, augment=["scale", "crop"]
+    )
+    learner = Spy(rig.network(seed=seed), train, regularizer, 1.0)
+    done, position = train_online(
+        learner,
+        FRAMES,
+        np.arange(11),
+        Position(Reservoir(memory)),
+        refresh_every=regularizer and 2,
+        simulated=simulated,
+        checkpoints=checkpoints,
+        **COMMON,
+    )
+    return learner, done, position
+
+
+@pytest.mark.parametrize("regularizer", [None, LwF(), EWC()])
+def test_each_frame_arrives_once_for_exactly_n_steps(regularizer):
+    checkpoints = rig.Kept()
+    learner, done, position = online(checkpoints, regularizer=regularizer)
+    assert done.steps == len(learner.log) == 6 * 3
+    arrivals = learner.log[::3]
+    assert learner.log == [batch for batch in arrivals for _ in range(3)]
+    assert sorted(frame for (batch,) in arrivals for frame in set(batch)) == list(range(11))
+    assert position.reservoir.rows == []
+    # No frame is in a checkpoint: another stream leaves one of the very same size.
+    assert abs(len(checkpoints.written[-1]) - len(checkpoints.written[2])) < 100
+
+
+def test_replay_draws_only_on_earlier_batches():
+    learner, _, position = online(rig.Kept(every_step=False), memory=4)
+    seen = set()
+    for number in range(6):
+        for _, *replayed in learner.log[3 * number : 3 * number + 3]:
+            assert len(replayed) == (number > 0)
+            assert all(set(batch) <= seen for batch in replayed)
+        seen |= set(learner.log[3 * number][0])
+    assert len(position.reservoir.rows) == 4
+
+
+def test_one_simulated_batch_is_made_for_each_real_one():
+    asked = []
+
+    def simulated(number):
+        asked.append(number)
+        return Batch(np.full((3, 16, 16, 3), 200, np.uint8), np.zeros((3, 16, 16), np.uint8), 1.5)
+
+    learner, _, _ = online(rig.Kept(every_step=False), simulated=simulated)
+    assert asked == list(range(6))
+    assert all(step[1] == [20, 20, 20] for step in learner.log)
+    assert learner.network.passes == {"forward": 18 * 5, "backward": 18 * 5}
+
+
+def test_a_teacher_answers_once_for_a_batchs_steps():
+    learner, _, _ = online(rig.Kept(every_step=False), regularizer=LwF())
+    assert learner.network.passes == {"forward": 18 * 2 + 4 * 2, "backward": 18 * 2}
+
+
+@pytest.mark.parametrize("regularizer", [LwF(), EWC()])
+def test_online_resumes_exactly(regularizer):
+    checkpoints = rig.Kept()
+    whole, done, position = online(checkpoints, 3, regularizer)
+    for content in checkpoints.written[1::2]:
+        resumed, again, place = online(rig.Kept(content, False), 3, regularizer, seed=9)
+        assert rig.same_weights(resumed.network, whole.network)
+        assert (again.losses, again.steps, place) == (done.losses, done.steps, position)
+
+
+def test_the_reservoir_is_a_uniform_sample():
+    kept = Counter()
+    for seed in range(2000):
+        reservoir = Reservoir(3)
+        reservoir.offer(np.arange(12), np.random.default_rng(seed))
+        kept.update(reservoir.rows)
+    assert [kept[row] / 2000 for row in range(12)] == pytest.approx([0.25] * 12, abs=0.035)

@@ -1,0 +1,111 @@
+import json
+import threading
+
+import pytest
+
+from domains.errors import InputError
+from orchestrator.store import DamagedError, Store
+from orchestrator.store.cache import cached
+from orchestrator.store.volume import redact
+
+KEY = "train-" + "0" * 32
+
+
+@pytest.fixture
+def store(tmp_path):
+    store = Store(tmp_path / "out")
+    store.create()
+    return store
+
+
+def write(store, text):
+    with store.attempt(KEY) as folder:
+        (folder / "a").write_text(text)
+        (folder / "b").write_text(text)
+        store.commit(KEY, folder, {"facts": {"text": text}})
+
+
+def test_an_attempt_that_fails_leaves_nothing(store):
+    def fail():
+        with store.attempt(KEY) as folder:
+            (folder / "a").write_text("half")
+            raise RuntimeError
+
+    with pytest.raises(RuntimeError):
+        fail()
+    assert (store.marker(KEY), store.volume.files("stages")) == (None, {})
+
+
+def test_writers_at_once_never_mix(store):
+    writers = [
+        threading.Thread(target=write, args=(Store(store.volume.path), str(n))) for n in range(8)
+    ]
+    for writer in writers:
+        writer.start()
+    for writer in writers:
+        writer.join()
+    with store.open(KEY) as folder:
+        assert (folder / "a").read_text() == (folder / "b").read_text() == store.facts(KEY)["text"]
+
+
+def test_a_stage_whose_files_were_deleted_is_unfinished(store):
+    write(store, "x")
+    (store.volume.path / store.finished(KEY)["folder"] / "a").unlink()
+    assert Store(store.volume.path).marker(KEY) is None
+
+
+def test_a_changed_file_is_never_used(store):
+    write(store, "x")
+    (store.volume.path / store.finished(KEY)["folder"] / "a").write_text("y")
+    fresh = Store(store.volume.path)
+    with pytest.raises(DamagedError, match="Run the command again"), fresh.open(KEY):
+        pass
+    assert fresh.keys() == set()
+
+
+def test_a_marker_cannot_lead_outside_the_store(store, tmp_path):
+    (tmp_path / "private").write_text("x")
+    store.volume.write_json(
+        f"markers/{KEY}.json", {"folder": "..", "files": {"private": {"size": 1}}}
+    )
+    assert store.marker(KEY) is None
+
+
+def test_a_newer_format_is_refused(store):
+    (store.volume.path / "store.json").write_text(json.dumps({"format": 99}))
+    with pytest.raises(InputError, match="Upgrade keepseg"):
+        Store(store.volume.path)
+
+
+def test_an_output_that_is_a_file_is_refused(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(InputError, match="--out"):
+        Store(tmp_path / "file").create()
+
+
+def test_credentials_are_redacted():
+    text = "cannot read s3://KEY:se/cr%2Bet@bucket/a?region=x, nor abfs://c/d?sv=1&sig=abc at all"
+    assert redact(text) == "cannot read s3://bucket/a?region=x, nor abfs://c/d?sv=1& at all"
+    assert (
+        redact("s3://bucket/a@b?endpoint_override=127.0.0.1:9000")
+        == "s3://bucket/a@b?endpoint_override=127.0.0.1:9000"
+    )
+
+
+def test_the_cache_fetches_once_and_drops_only_what_is_not_in_use(tmp_path, monkeypatch):
+    monkeypatch.setenv("KEEPSEG_CACHE", str(tmp_path))
+    fetched = []
+
+    def entry(name):
+        def fetch(folder):
+            fetched.append(name)
+            (folder / "file").write_bytes(bytes(100))
+
+        return cached(name, 100, 250, fetch)
+
+    with entry("held") as held:
+        for name in ("a", "a", "b", "c"):
+            with entry(name):
+                pass
+        assert sorted(path.name for path in held.parent.iterdir() if path.is_dir()) == ["c", "held"]
+    assert fetched == ["held", "a", "b", "c"]

@@ -1,0 +1,123 @@
+"""Experiments small enough to train in a moment, and ways to run the command."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from orchestrator.experiment import Experiment
+from orchestrator.experiment.document import to_yaml, with_value
+
+KEEPSEG = str(Path(sys.executable).with_name("keepseg"))
+MODEL = {"encoder": "tu-test_resnet", "options": {"encoder_depth": 2, "decoder_channels": [8, 8]}}
+LOOKS = ("suburb", "desert", "harbour", "farmland")
+
+
+def generated(count=3):
+    """Domains of 16 training patches each."""
+    return [
+        {"name": look, "format": "synthetic", "scenes": 6, "scene_size": 64}
+        for look in LOOKS[:count]
+    ]
+
+
+def document(**changes):
+    """Keys are dotted, with `__` for the dot."""
+    result = {
+        "classes": ["background", "building"],
+        "domains": generated(),
+        "patch": {"size": 32},
+        "model": MODEL,
+        "train": {"epochs": 2, "patience": None, "lr": 0.02, "batch_size": 4},
+        "resources": {"cpus": 1, "gpus": 0},
+    }
+    for key, value in changes.items():
+        result = with_value(result, key.replace("__", "."), value)
+    return result
+
+
+def online(**changes):
+    base = {
+        "setting": "online",
+        "classes": ["road", "building", "car"],
+        "model": {**MODEL, "arch": "unet", "weights": None},
+        "domains": [{**domain, "scenes": 9, "scene_size": 40} for domain in generated()],
+        "train": {"batch_size": 2, "steps_per_batch": 3, "lr": 0.05, "epochs": 2},
+    }
+    return {**base, **changes}
+
+
+def experiment(folder=".", **changes):
+    return Experiment(document(**changes), folder)
+
+
+def write_experiment(path, **changes):
+    path.write_text(to_yaml(document(**changes)))
+    return path
+
+
+def write_domain(folder, seed, splits=(("train", 4), ("val", 1), ("test", 1)), side=64):
+    """Bright squares on a ground whose colour depends on the seed."""
+    rng = np.random.default_rng(seed)
+    ground = rng.integers(20, 120, 3)
+    for split, count in splits:
+        for number in range(count):
+            mask = np.kron(rng.random((side // 8, side // 8)) < 0.3, np.ones((8, 8))).astype(
+                np.uint8
+            )
+            image = ground + rng.integers(0, 40, (side, side, 3)) + 60 * mask[..., None]
+            for kind, pixels in (("images", image), ("masks", mask)):
+                (folder / split / kind).mkdir(parents=True, exist_ok=True)
+                Image.fromarray(pixels.astype(np.uint8)).save(
+                    folder / split / kind / f"{split}{number}.png"
+                )
+    return {"name": folder.name, "path": str(folder)}
+
+
+def start(*arguments, **options):
+    """The command as a user runs it: in a process, and with a Ray, of its own."""
+    env = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
+    command = [*options.pop("under", []), KEEPSEG, *map(str, arguments)]
+    return subprocess.Popen(command, text=True, env=env | options.pop("env", {}), **options)
+
+
+def keepseg(*arguments, **options):
+    process = start(*arguments, **options)
+    out, err = process.communicate(timeout=600)
+    return subprocess.CompletedProcess(process.args, process.returncode, out, err)
+
+
+def wait_for(condition, process=None, seconds=300):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert process is None or process.poll() is None, process.communicate()
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)
+    return found
+
+
+def trained(out):
+    """The attempt behind each finished training stage, which changes if it is trained again."""
+    from orchestrator.store import Store
+
+    store = Store(out)
+    keys = (key for key in store.keys() if key.startswith(("train-", "stream-")))  # noqa: SIM118
+    return {key: store.finished(key)["folder"] for key in keys}
+
+
+def kill_tree(process):
+    """`kill -9` of a command that this test started, and of all that it started."""
+    import contextlib
+
+    import psutil
+
+    family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
+    for member in family:
+        with contextlib.suppress(psutil.Error):
+            member.kill()
+    process.communicate()
