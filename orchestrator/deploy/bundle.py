@@ -1,6 +1,5 @@
 """A trained model and all that is needed to feed it. Imports no torch."""
 
-import hashlib
 import json
 import os
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from domains.schema import Settings
 from domains.settings import MAX_CLASSES, Interval
 from learning.settings import Blueprint
 from orchestrator.experiment import validate
+from orchestrator.store import sha256
 
 FORMAT = 1
 MANIFEST, WEIGHTS, ONNX, CARD = "bundle.json", "weights.safetensors", "model.onnx", "README.md"
@@ -99,7 +99,7 @@ class Bundle:
             bundle = cls(folder, **dict(validate(Description, known)))
         except InputError as error:
             raise InputError(f"{folder / MANIFEST}: {error} {_AGAIN}") from None
-        if not bundle.weights.is_file() or _sha256(bundle.weights) != manifest.get("sha256"):
+        if not bundle.weights.is_file() or sha256(bundle.weights) != manifest.get("sha256"):
             raise InputError(f"{bundle.weights} is missing or damaged. {_AGAIN}")
         return bundle
 
@@ -110,7 +110,7 @@ class Bundle:
             "format": FORMAT,
             **description.model_dump(mode="json"),
             **notes,
-            "sha256": _sha256(self.weights),
+            "sha256": sha256(self.weights),
         }
         (self.folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
 
@@ -151,8 +151,3 @@ def _read_manifest(path: Path) -> dict[str, Any]:
     if version != FORMAT:
         raise InputError(f"{path} does not describe a keepseg bundle. {_AGAIN}")
     return manifest
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -115,7 +115,7 @@ def _scores(result: Result) -> str:
 
 def _classes(bundle: Bundle, result: Result) -> str:
     rows = [
-        [str(number), name, *(_percent(ious and ious[number]) for ious in result.class_iou[-1])]
+        [str(number), name, *(_percent(ious[number]) for ious in result.class_iou[-1])]
         for number, name in enumerate(bundle.classes)
     ]
     return _table(["Value", "Class", *(f"IoU on {name}" for name in result.domains)], rows)
@@ -135,7 +135,7 @@ def _domains(bundle: Bundle) -> str:
     return _table(["Domain", "Bands", "Range", "Nodata", "Scale"], rows)
 
 
-def _percent(value: Any) -> Cell:
+def _percent(value: float | None) -> Cell:
     return None if value is None else Spread(value, None)
 
 

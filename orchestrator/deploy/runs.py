@@ -84,9 +84,11 @@ def open_run(store: Store, record: Record) -> Iterator[Bundle]:
 def learned_domains(store: Store, record: Record) -> tuple[LearnedDomain, ...]:
     """Each domain's preprocessing: what the user set, and what reading its files resolved."""
     settings = {domain["name"]: domain for domain in record["config"]["domains"]}
-    learned = []
-    for name, cell in zip(record["domains"], record["scores"][-1], strict=True):
-        given, facts = settings[name], store.facts(store.finished(cell)["settings"]["domain"])
+    learned = [LearnedDomain(**carried) for carried in record["carried"]]
+    for name, key in list(zip(record["domains"], record["data"]["train"], strict=True))[
+        len(learned) :
+    ]:
+        given, facts = settings[name], store.facts(key)
         stretched = given["range"] or facts["range"] != _EIGHT_BIT
         domain = LearnedDomain(
             name=name,
