@@ -1,7 +1,6 @@
 """Finished runs, sorted into sets that may be ranked against each other."""
 
 import json
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +12,7 @@ from orchestrator.results import Result, results_of
 from orchestrator.store import Store
 
 T = TypeVar("T")
+Row = dict[str, tables.Cell]
 
 MOST_FEATURED = 12
 MOST_DOMAINS = 8
@@ -45,7 +45,7 @@ class Setting:
 
     @property
     def stages(self) -> list[str]:
-        """What each stage learned."""
+        """The names of the matrix's rows: what each stage learned, after any bundle."""
         return [str(row[0]) for row in self.matrix.rows]
 
 
@@ -114,8 +114,9 @@ def compare(store: Store, records: list[Record]) -> list[Comparison]:
 def _terms(store: Store, record: Record) -> tuple[str, ...]:
     """What scores must share to be ranked: some words for a title, and last the scored data."""
     config = record["config"]
-    splits = [store.finished(key)["settings"]["domain"] for key in record["scores"][-1] if key]
-    contents = [(store.marker(key) or {}).get("settings", {}).get("split") for key in splits]
+    splits = filter(None, record["data"][config["score_on"]])
+    # A split's own hash, since its stage's key changes with the size of a patch.
+    contents = [(store.marker(key) or {}).get("settings", {}).get("split", key) for key in splits]
     sample = [config["data_seed"], config["patch"]["limit"][config["score_on"]]]
     return (
         " → ".join(record["domains"]),
@@ -140,29 +141,29 @@ def _titles(sets: list[tuple[str, ...]]) -> list[str]:
 
 
 def _comparison(title: str, results: list[Result], by_run: dict[str, Record]) -> Comparison:
-    table, groups = tables.summary(results), tables.by_setting(results)
+    table = tables.summary(results)
     rows = [dict(zip(table.columns, row, strict=True)) for row in table.rows]
     keys = table.columns[1 : table.columns.index("seeds")]
-    values = Counter(
-        (method, key)
-        for method, key, _ in {(row["method"], key, row[key]) for row in rows for key in keys}
-    )
-    endings = Counter(key.rpartition(".")[2] for key in keys)
-    settings = []
-    for runs, row in zip(groups, rows, strict=True):
-        varied = {key: str(row[key]) for key in keys if row[key] is not None}
-        words = [
-            f"{key if endings[ending] > 1 else ending} {value}"
-            for key, value in varied.items()
-            if values[row["method"], key] > 1 and (ending := key.rpartition(".")[2])
-        ]
-        settings.append(
-            Setting(
-                label=", ".join([runs[0].method, *words]),
-                runs=runs,
-                records=[by_run[run.run] for run in runs],
-                varied=varied,
-                figures={key: cell for key, cell in row.items() if isinstance(cell, tables.Spread)},
-            )
+    settings = [
+        Setting(
+            label=_label(row, rows, keys),
+            runs=runs,
+            records=[by_run[run.run] for run in runs],
+            varied={key: str(row[key]) for key in keys if row[key] is not None},
+            figures={key: cell for key, cell in row.items() if isinstance(cell, tables.Spread)},
         )
+        for runs, row in zip(tables.by_setting(results), rows, strict=True)
+    ]
     return Comparison(title, table, settings)
+
+
+def _label(row: Row, rows: list[Row], keys: list[str]) -> str:
+    """The method, and briefly what sets this row apart from its others: `lwf (λ 10)`."""
+    brief = {key: key.rpartition(".")[2].replace("lambda", "λ") for key in keys}
+    kin = [other for other in rows if other["method"] == row["method"]]
+    words = ", ".join(
+        f"{name if [*brief.values()].count(name) == 1 else key} {str(row[key]).removesuffix('.0')}"
+        for key, name in brief.items()
+        if row[key] is not None and any(other[key] != row[key] for other in kin)
+    )
+    return f"{row['method']} ({words})" if words else str(row["method"])

@@ -16,8 +16,8 @@ def learning_curves(comparison: Comparison, store: Store) -> Chart:
     """Seeds stop at different epochs, so one seed is drawn and not their mean."""
     histories: dict[str, list[tuple[dict[str, Any], dict[str, Any]]]] = {}
     for setting in comparison.featured:
-        for stage, key in zip(setting.stages, setting.records[0]["trainings"], strict=True):
-            style = drawing.look(comparison, setting)
+        keys, style = setting.records[0]["trainings"], drawing.look(comparison, setting)
+        for stage, key in zip(setting.stages[-len(keys) :], keys, strict=True):
             histories.setdefault(stage, []).append((store.facts(key), style))
     stages = evenly(list(histories), MOST_DOMAINS + 1)
     drawn = [
@@ -25,7 +25,8 @@ def learning_curves(comparison: Comparison, store: Store) -> Chart:
         for curve in _CURVES
         if curve == "losses" or any(f.get(curve) for s in stages for f, _ in histories[s])
     ]
-    lengths = [max(1, *(len(facts["losses"]) for facts, _ in histories[s])) for s in stages]
+    counts = [max(1, *(len(facts["losses"]) for facts, _ in histories[s])) for s in stages]
+    lengths = [max(count, max(counts) / 2) for count in counts]  # room for each one's name
     edges = [0, *accumulate(lengths)]
 
     figure, grid = drawing.panels(len(drawn), 2.6, across=1, sharex=True)
@@ -44,7 +45,7 @@ def learning_curves(comparison: Comparison, store: Store) -> Chart:
     drawing.settings_legend(figure, comparison, comparison.featured)
     span = "its stretch of the stream" if comparison.unit == "frames" else "its epochs"
     caption = (
-        f"The lowest seed of each setting, through each stage over {span}. Where settings share "
+        f"The first seed of each setting, through each stage over {span}. Where settings share "
         "a stage, their lines coincide."
     )
     return Chart("curves", "Learning curves", caption, figure)

@@ -21,8 +21,11 @@ from orchestrator.report.comparisons import Comparison, Setting
 
 WIDTH = 10.0
 INK, GREY, FAINT = "#1c2430", "#8d96a3", "#e6e9ee"
-# Okabe and Ito's colours stay apart under each kind of colour blindness. Shapes back them up.
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#222222")
+# Okabe and Ito's seven stay apart under colour blindness. Shapes back up the five after them.
+COLOURS = (
+    *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#3a3a3a"),
+    *("#882255", "#999933", "#7b68c8", "#8c510a", "#44aa99"),
+)
 _MARKERS = "osD^vP*Xph<>"
 
 _STYLE: dict[Any, Any] = {
@@ -98,12 +101,17 @@ def short(name: str, most: int = 36) -> str:
     return name if len(name) <= most else f"{name[: most // 2]}…{name[-((most - 1) // 2) :]}"
 
 
+def text_width(names: Sequence[str]) -> float:
+    """About how many inches the longest takes."""
+    return 0.075 * max(map(len, names))
+
+
 def look(comparison: Comparison, setting: Setting) -> dict[str, Any]:
     """A featured setting keeps one colour and shape through a comparison. The rest are grey."""
     if setting not in comparison.featured:
-        return {"color": GREY, "marker": "o"}
+        return {"color": "#c3c9d2", "marker": "o"}
     place = comparison.featured.index(setting)
-    return {"color": COLOURS[place % len(COLOURS)], "marker": _MARKERS[place]}
+    return {"color": COLOURS[place], "marker": _MARKERS[place]}
 
 
 def settings_legend(
@@ -123,7 +131,7 @@ def legend(figure: Figure, handles: Sequence[Artist], names: Sequence[str]) -> N
         return
     names = [short(name) for name in names]
     width, height = figure.get_size_inches()
-    across = max(1, int(width / (0.7 + 0.08 * max(map(len, names)))))
+    across = max(1, int(width / (0.8 + text_width(names))))
     rows = -(-len(names) // across)
     figure.set_figheight(height + 0.15 + 0.21 * rows)
     figure.legend(handles, names, loc="outside lower center", ncols=-(-len(names) // rows))
@@ -132,10 +140,16 @@ def legend(figure: Figure, handles: Sequence[Artist], names: Sequence[str]) -> N
 def name_columns(axes: Axes, places: Sequence[float], names: Sequence[str], inches: float) -> None:
     """Name places along an x axis that is about so wide, aslant if upright names would collide."""
     names = [short(name, 20) for name in names]
-    if 0.075 * max(map(len, names)) * len(names) <= inches:
+    longest = text_width(names)
+    if longest * len(names) <= inches:
         axes.set_xticks(places, names)
-    else:
-        axes.set_xticks(places, names, rotation=35, ha="right", rotation_mode="anchor")
+        return
+    axes.set_xticks(places, names, rotation=35, ha="right", rotation_mode="anchor")
+    figure, grid = axes.get_figure(root=True), axes.get_gridspec()
+    assert figure
+    assert grid
+    # Each panel of a row adds its share of the height that slanted names take.
+    figure.set_figheight(figure.get_figheight() + 0.6 * longest / grid.ncols)
 
 
 def bare(axes: Axes) -> None:

@@ -15,8 +15,8 @@ from orchestrator.store import Store
 from orchestrator.tables import Spread
 
 # No further section is drawn in full past either limit, which bounds the page's time and size.
-_MOST_CHARTS = 40
-_MOST_BYTES = 6_000_000
+_MOST_CHARTS = 60
+_MOST_BYTES = 10_000_000
 
 
 @dataclass(frozen=True)

@@ -18,23 +18,25 @@ from orchestrator.store import Store
 _THUMBNAILS, _THUMBNAIL = 12, 64
 _TILE = 128
 _MOST_MEMORY_BARS = 36
-_MOST_NAMED_CLASSES = 32
+_MOST_NAMED = 32
 # Paul Tol's muted and light schemes. No scheme keeps this many colours apart for every reader.
 _TINTS = (
     "#332288 #ddcc77 #44aa99 #cc6677 #88ccee #117733 #aa4499 #999933 #882255 #77aadd "
     "#ee8866 #bbcc33 #ffaabb #99ddff #aaaa00 #44bb99 #eedd88 #777777 #663333 #225555"
 )
-_PALETTE = (255 * np.resize(to_rgba_array(_TINTS.split())[:, :3], (256, 3))).round().astype("u1")
-_PALETTE[IGNORE] = 255
+_CLASS_COLOURS = (
+    (255 * np.resize(to_rgba_array(_TINTS.split())[:, :3], (256, 3))).round().astype("u1")
+)
+_DOMAIN_COLOURS = np.roll(_CLASS_COLOURS, -2, axis=0)  # so that two of each are not confused
+_CLASS_COLOURS[IGNORE] = 255
 
 
 def memories(comparison: Comparison, store: Store) -> Iterator[Chart]:
     held: dict[Setting, list[Memory]] = {}
     most = max(2, _MOST_MEMORY_BARS // len(comparison.featured))
     for setting in comparison.featured:
-        trainings = evenly(setting.records[0]["trainings"], most + 1)
-        if found := [m for key in trainings if (m := samples.memory_of(store, key))]:
-            held[setting] = found
+        if found := samples.memories_of(store, setting.records[0]):
+            held[setting] = evenly(found, most)
     if held:
         yield _shares(comparison, held)
         yield _thumbnails(comparison, store, {setting: held[setting][-1] for setting in held})
@@ -50,7 +52,7 @@ def _shares(comparison: Comparison, held: dict[Setting, list[Memory]]) -> Chart:
     present = np.flatnonzero(counts.any(axis=0)).tolist()
     for j in present:
         rows = np.flatnonzero(counts[:, j])
-        colour = _PALETTE[j] / 255
+        colour = _DOMAIN_COLOURS[j] / 255
         left = shares[rows, :j].sum(axis=1)
         axes.barh(np.take(places, rows), shares[rows, j], 0.8, left, color=colour, ec="white")
         ink = "white" if colour.mean() < 0.5 else drawing.INK
@@ -62,10 +64,8 @@ def _shares(comparison: Comparison, held: dict[Setting, list[Memory]]) -> Chart:
     axes.set_yticks(places, names)
     axes.set(xlim=(0, 100), ylim=(places[-1] + 0.6, -0.6), xlabel="share of the memory, %")
     drawing.bare(axes)
-    _palette_legend(figure, present, domains)
-    caption = f"The {comparison.unit} kept from each domain, for the lowest seed."
-    if comparison.unit == "patches":
-        caption += " A memory is chosen when the next domain needs it, so none follows the last."
+    _legend(figure, _DOMAIN_COLOURS, present, domains)
+    caption = f"The {comparison.unit} kept from each domain, for the first seed."
     return Chart("memory-shares", "What each memory holds", caption, figure)
 
 
@@ -77,12 +77,12 @@ def _thumbnails(comparison: Comparison, store: Store, last: dict[Setting, Memory
             domain = memory.domains[pick]
             image, _ = samples.example(store, memory.splits[domain], int(memory.rows[pick]))
             tile = np.array(ImageOps.fit(Image.fromarray(image), (_THUMBNAIL, _THUMBNAIL)))
-            row.append(np.vstack([tile, np.tile(_PALETTE[domain], (7, _THUMBNAIL, 1))]))
+            row.append(np.vstack([tile, np.tile(_DOMAIN_COLOURS[domain], (10, _THUMBNAIL, 1))]))
             seen.add(domain)
         rows.append(row)
     figure, axes, _ = _mosaic(rows, [setting.label for setting in last], 0.68)
     axes.set_xticks([])
-    _palette_legend(figure, sorted(seen), comparison.domains)
+    _legend(figure, _DOMAIN_COLOURS, sorted(seen), comparison.domains)
     caption = "An even sample of each setting's latest memory. The stripe gives the domain."
     return Chart("memory-thumbnails", "Inside the memory", caption, figure)
 
@@ -95,7 +95,8 @@ def predictions(comparison: Comparison, store: Store) -> Iterator[Chart]:
         rows: dict[Setting, list[Pixels]] = {}
         present: set[int] = set()
         for setting in comparison.featured:
-            keys = [row[j] for row in setting.records[0]["scores"]]
+            record = setting.records[0]
+            keys = [row[j] for row in [record["before"], *record["scores"]] if row]
             if not keys[-1] or (example := samples.previewed(store, keys[-1])) is None:
                 continue
             image, truth = example
@@ -106,7 +107,10 @@ def predictions(comparison: Comparison, store: Store) -> Iterator[Chart]:
             ]
             masks = [_resized(mask, size, Image.Resampling.NEAREST) for mask in (truth, *guesses)]
             present.update(np.unique(masks).tolist())
-            rows[setting] = [_resized(image, size, Image.Resampling.LANCZOS), *_PALETTE[masks]]
+            rows[setting] = [
+                _resized(image, size, Image.Resampling.LANCZOS),
+                *_CLASS_COLOURS[masks],
+            ]
         if not rows:
             continue
         figure, axes, places = _mosaic(list(rows.values()), [s.label for s in rows], 1.45)
@@ -114,8 +118,8 @@ def predictions(comparison: Comparison, store: Store) -> Iterator[Chart]:
         wrapped = [short(name, 20).replace(" ", "\n", 1) for name in columns]
         axes.set_xticks(places, wrapped, size=9.5 if len(columns) <= 7 else 7)
         axes.xaxis.tick_top()
-        _palette_legend(figure, sorted(present - {IGNORE}), comparison.config["classes"])
-        caption = "One example, chosen by its truth alone, and the lowest seed. White is unscored."
+        _legend(figure, _CLASS_COLOURS, sorted(present - {IGNORE}), comparison.config["classes"])
+        caption = "One example, chosen by its truth alone, and the first seed. White is unscored."
         title = f"Predictions on {comparison.domains[j]}"
         yield Chart(f"predictions-{j + 1}", title, caption, figure)
 
@@ -143,17 +147,18 @@ def _mosaic(
         for j, tile in enumerate(row):
             sheet[i * down : i * down + height, j * across : j * across + width] = tile
     names = [short(name) for name in names]
-    margin = 0.3 + 0.075 * max(map(len, names))
+    margin = 0.3 + drawing.text_width(names)
     wide = min(drawing.WIDTH - margin, inches * columns)
     figure, (axes,) = drawing.panels(
         1, 0.45 + wide * sheet.shape[0] / sheet.shape[1], width=wide + margin
     )
     axes.imshow(sheet, interpolation="none")
+    axes.set_anchor("NW")  # centred, the layout would count on slack that the labels do not have
     axes.set_yticks([i * down + height / 2 for i in range(len(rows))], names)
     drawing.bare(axes)
     return figure, axes, [j * across + width / 2 for j in range(columns)]
 
 
-def _palette_legend(figure: Figure, numbers: Sequence[int], names: Sequence[str]) -> None:
-    named = numbers[:_MOST_NAMED_CLASSES]
-    drawing.swatch_legend(figure, [_PALETTE[n] / 255 for n in named], [names[n] for n in named])
+def _legend(figure: Figure, colours: Pixels, numbers: Sequence[int], names: Sequence[str]) -> None:
+    named = numbers[:_MOST_NAMED]
+    drawing.swatch_legend(figure, [colours[n] / 255 for n in named], [names[n] for n in named])

@@ -15,7 +15,10 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 from PIL import Image
 
+from learning.data import Rows
 from learning.method import Budget
+from orchestrator.records import Record
+from orchestrator.shelf import PICKS, POSITION
 from orchestrator.store import Store
 
 Pixels = NDArray[np.uint8]
@@ -27,27 +30,40 @@ class Memory:
 
     splits: list[str]
     """The keys of the training splits that it draws on, in the order of the domains."""
-    domains: NDArray[np.int64]
-    rows: NDArray[np.int64]
+    domains: Rows
+    rows: Rows
     """Each within its own split."""
 
 
-def memory_of(store: Store, training: str) -> Memory | None:
-    """What an offline stage trained with, or what an online one left in its reservoir."""
-    settings = store.finished(training)["settings"]
-    pool = settings.get("pool", {})
-    if settings.get("reservoir"):
-        splits = settings["domains"]
-        rows = json.loads(_read(store, training, "position.json"))["reservoir"]["rows"]
-    elif pool.get("ranking") and store.marker(pool["ranking"]):
-        splits = pool["domains"][:-1]
-        picks = pq.ParquetFile(pa.BufferReader(_read(store, pool["ranking"], "picks.parquet")))
-        ids = picks.read(["id"])["id"].to_numpy()
-        rows = ids[: Budget(**pool["budget"]).of(len(ids))]
-    else:
-        return None
-    if not len(rows) or not all(map(store.marker, splits)):
-        return None
+def memories_of(store: Store, record: Record) -> list[Memory]:
+    """The memory after each domain for which the run chose one, bar any that are empty."""
+    held: list[tuple[list[str], Rows]] = []
+    for key in record["trainings"]:
+        settings = store.finished(key)["settings"]
+        if settings.get("reservoir"):
+            position = json.loads(_read(store, key, POSITION))
+            held.append((settings["domains"], np.array(position["reservoir"]["rows"], np.int64)))
+        elif (pool := settings.get("pool")) and pool["ranking"]:
+            held.append((pool["domains"][:-1], _picks(store, pool["ranking"], pool["budget"])))
+    if last := record["ranking"]:
+        budget = record["config"]["method"]["memory"]
+        held.append((record["data"]["train"], _picks(store, last, budget)))
+    return [
+        _located(store, splits, rows)
+        for splits, rows in held
+        if len(rows) and all(map(store.marker, splits))
+    ]
+
+
+def _picks(store: Store, ranking: str, budget: dict[str, Any] | None) -> Rows:
+    if not store.marker(ranking):
+        return np.empty(0, np.int64)
+    with _open(store, ranking, PICKS) as file:
+        ids = pq.ParquetFile(file).read(["id"])["id"].to_numpy()
+    return ids[: Budget(ratio=budget["ratio"], size=budget["size"]).of(len(ids))] if budget else ids
+
+
+def _located(store: Store, splits: list[str], rows: Rows) -> Memory:
     starts = np.cumsum([0, *(store.facts(split)["patches"] for split in splits)])
     domains = np.searchsorted(starts, rows, side="right") - 1
     return Memory(splits, domains, rows - starts[domains])

@@ -15,6 +15,7 @@ from orchestrator.tables import Spread
 
 _MOST_RANKED = 24
 _MOST_CLASSES = 40
+_MOST_BANDS = 4
 
 Grid = NDArray[np.float64]
 
@@ -52,7 +53,7 @@ def matrices(comparison: Comparison) -> Chart:
     across = min(len(featured), 3 if len(columns) <= 5 else 2)
     inches = min(drawing.WIDTH / across, 2.4 + 0.7 * len(columns))
     figure, grid = panels(
-        len(featured), 1.3 + 0.36 * len(columns), across=across, width=inches * across
+        len(featured), 0.9 + 0.42 * len(columns), across=across, width=inches * across
     )
     for axes, setting in zip(grid, featured, strict=True):
         rows = evenly(range(len(setting.stages)), len(columns))
@@ -75,17 +76,19 @@ def matrices(comparison: Comparison) -> Chart:
 
 def sequence(comparison: Comparison) -> Chart:
     domains, shown = comparison.domains, comparison.shown_domains
-    figure, grid = panels(len(shown), 2.9, sharey=True)
+    figure, grid = panels(len(shown), 2.7, sharey=True)
     inches = drawing.WIDTH / min(len(shown), 4) - 0.4
     means = {setting: _mean_matrix(setting) for setting in comparison.featured}
+    banded = [s for s in means if len(s.runs) > 1 and len(means) <= _MOST_BANDS]
     for axes, j in zip(grid, shown, strict=True):
         axes.axvspan(j - 0.25, j + 0.25, color=drawing.FAINT, alpha=0.7, lw=0)
         for setting, mean in means.items():
             places = range(len(domains) - len(mean), len(domains))
             style = look(comparison, setting)
             axes.plot(places, mean[:, j], markevery=-(-len(mean) // 12), **style)
-            if len(setting.runs) > 1:
-                seeds = np.array([run.matrix for run in setting.runs], float)[:, :, j]
+            if setting in banded:
+                rows = [[run.before, *run.matrix][-len(mean) :] for run in setting.runs]
+                seeds = np.array(rows, float)[:, :, j]
                 band = seeds.min(0), seeds.max(0)
                 axes.fill_between(places, *band, color=style["color"], alpha=0.13, lw=0)
         drawing.name_columns(axes, shown, [domains[i] for i in shown], inches)
@@ -94,10 +97,9 @@ def sequence(comparison: Comparison) -> Chart:
         axes.grid(False, axis="x")
     grid[0].set_ylabel(comparison.metric)
     drawing.settings_legend(figure, comparison, comparison.featured)
-    caption = (
-        "Each domain's score after each stage. Grey marks the stage that learns it, and a band "
-        "spans the seeds."
-    )
+    caption = "Each domain's score after each stage. Grey marks the stage that learns it."
+    if banded:
+        caption += " A band spans the seeds."
     return Chart("sequence", "Along the sequence", caption, figure)
 
 
@@ -105,12 +107,13 @@ def classes(comparison: Comparison, store: Store) -> Chart:
     names, featured = comparison.config["classes"], comparison.featured
     ious = np.array([_final_class_iou(setting, store) for setting in featured])
     shown = sorted(np.argsort(ious[0])[:_MOST_CLASSES])
-    inches = min(drawing.WIDTH - 2, 1.3 * len(shown))
-    height = 0.34 * len(featured) + (1.1 if len(shown) > 5 else 0.6)
-    figure, (axes,) = panels(1, height, width=inches + 2)
+    labels = [short(setting.label) for setting in featured]
+    margin = 0.8 + drawing.text_width(labels)
+    inches = min(drawing.WIDTH - margin, 1.3 * len(shown))
+    figure, (axes,) = panels(1, 0.45 + 0.34 * len(featured), width=inches + margin)
     _heat(axes, ious[:, shown], digits=1 if len(shown) <= 12 else 0)
     drawing.name_columns(axes, range(len(shown)), [names[c] for c in shown], inches)
-    axes.set_yticks(range(len(featured)), [short(setting.label) for setting in featured])
+    axes.set_yticks(range(len(featured)), labels)
     caption = "After the last stage: the mean over seeds, and over the domains that hold the class."
     if len(shown) < len(names):
         caption += f" These are the winner's {len(shown)} weakest classes, of {len(names)}."
@@ -142,7 +145,7 @@ def _heat(axes: Axes, scores: Grid, digits: int) -> None:
     axes.pcolormesh(*edges, scores, cmap="GnBu", vmin=0, vmax=100, edgecolors="white", lw=1.5)
     for (row, column), score in np.ndenumerate(scores):
         text = "–" if np.isnan(score) else f"{score:.{digits}f}"
-        ink = "white" if score > 72 else drawing.INK
+        ink = "white" if score > 68 else drawing.INK
         size = 9.5 if columns <= 24 else 7
         axes.text(column, row, text, ha="center", va="center", c=ink, size=size, in_layout=False)
     axes.invert_yaxis()

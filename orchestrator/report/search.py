@@ -66,10 +66,7 @@ def _history(study: Study) -> Chart:
 
 
 def _plane(study: Study) -> Chart:
-    across, up = [
-        *(k for k in _PLANE if k in study.space),
-        *(k for k in study.space if k not in _PLANE),
-    ][:2]
+    across, up, *_ = dict.fromkeys([*(key for key in _PLANE if key in study.space), *study.space])
     figure, (axes,) = drawing.panels(1, 4.4, width=7.5)
     x, y = _lay_out(study, across, axes, axes.xaxis), _lay_out(study, up, axes, axes.yaxis)
     for state, trials in _marked(study).items():

@@ -71,7 +71,8 @@ def _sweep(comparison: Comparison, key: str, lines: dict[Setting, Line]) -> Char
                 continue
             style = look(comparison, leader)
             if not line:
-                axes.axhline(leader.figures[name].mean, ls="--", lw=1.2, markevery=[0], **style)
+                level = leader.figures[name].mean
+                axes.axhline(level, ls="--", lw=1.2, markevery=[0], clip_on=False, **style)
                 continue
             points = sorted(line, key=places.__getitem__)
             x, spreads = [places[v] for v in points], [line[v].figures[name] for v in points]

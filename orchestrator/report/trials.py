@@ -31,7 +31,6 @@ class Study:
 
     @property
     def best(self) -> Trial | None:
-        """As the search marked it: under a cap on memory, it may not have the highest value."""
         return next((trial for trial in self.trials if trial["best"]), None)
 
     @property
