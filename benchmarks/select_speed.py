@@ -175,17 +175,19 @@ def command_cost(path: Path) -> tuple[float, int]:
 
 
 def actor_cost(size: int) -> tuple[float, int]:
+    import ray
+
     from actors.cluster import connect
+    from actors.selector import Selector
     from selection.pool import pool_table
 
-    table = pool_table(np.arange(size), *make_pool("rectified", size, 512))
+    columns = np.arange(size), *make_pool("rectified", size, 512)
     with connect():
-        import ray
-
-        from actors.selector import Selector
-
-        chunks = [ray.put(table.slice(start, CHUNK_ROWS)) for start in range(0, size, CHUNK_ROWS)]
-        selector = Selector.options(num_cpus=ray.cluster_resources()["CPU"]).remote()
+        parts = (np.array_split(column, 1 + size // CHUNK_ROWS) for column in columns)
+        chunks = [ray.put(pool_table(*part)) for part in zip(*parts, strict=True)]
+        # Ray would allow one thread to an actor that reserves no CPU.
+        threads = {"OMP_NUM_THREADS": str(int(ray.cluster_resources()["CPU"]))}
+        selector = Selector.options(runtime_env={"env_vars": threads}).remote()
         ray.get(selector.pick.remote(chunks[:1], 1))
         seconds = best_time(lambda: ray.get(selector.pick.remote(chunks, size // 2)))
         return seconds, ray.get(selector.__ray_call__.remote(lambda _: peak_bytes()))

@@ -122,6 +122,8 @@ class Ranking:
         slack = SLACK * weights.max()
         weights = weights * self.candidates.scales[groups]
         for _ in range(AUDIT_ROUNDS):
+            if len(groups) <= LONGEST:
+                return
             kept = best(AUDIT_SIZE, gains, groups, self.remaining.heads)
             streak = self._play(groups[kept], AUDIT_STEPS)
             residuals = self.residual - streak.vectors.cumsum(axis=0)
@@ -135,8 +137,6 @@ class Ranking:
             yield self._keep(streak, count)
             left = self.remaining.heads[groups] != NONE
             groups, weights, gains = groups[left], weights[left], later[count - 1][left]
-            if len(groups) <= LONGEST:
-                return
 
     def _cosines(self, rows: Rows, direction: Floats) -> Floats:
         products = self.search(rows, direction[None].astype(np.float32))
