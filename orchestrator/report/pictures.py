@@ -114,9 +114,8 @@ def predictions(comparison: Comparison, store: Store) -> Iterator[Chart]:
         if not rows:
             continue
         figure, axes, places = _mosaic(list(rows.values()), [s.label for s in rows], 1.45)
-        columns = ["image", "truth", *(f"after {stages[i]}" for i in shown)]
-        wrapped = [short(name, 20).replace(" ", "\n", 1) for name in columns]
-        axes.set_xticks(places, wrapped, size=9.5 if len(columns) <= 7 else 7)
+        columns = ["image", "truth", *(f"after\n{short(stages[i], 14)}" for i in shown)]
+        axes.set_xticks(places, columns, size=9.5 if len(columns) <= 6 else 7)
         axes.xaxis.tick_top()
         _legend(figure, _CLASS_COLOURS, sorted(present - {IGNORE}), comparison.config["classes"])
         caption = "One example, chosen by its truth alone, and the first seed. White is unscored."

@@ -76,8 +76,9 @@ def matrices(comparison: Comparison) -> Chart:
 
 def sequence(comparison: Comparison) -> Chart:
     domains, shown = comparison.domains, comparison.shown_domains
-    figure, grid = panels(len(shown), 2.7, sharey=True)
-    inches = drawing.WIDTH / min(len(shown), 4) - 0.4
+    across = len(shown) if len(shown) <= 4 else 2
+    figure, grid = panels(len(shown), 2.7, across=across, sharey=True)
+    inches = drawing.WIDTH / across - 0.4
     means = {setting: _mean_matrix(setting) for setting in comparison.featured}
     banded = [s for s in means if len(s.runs) > 1 and len(means) <= _MOST_BANDS]
     for axes, j in zip(grid, shown, strict=True):
@@ -92,7 +93,7 @@ def sequence(comparison: Comparison) -> Chart:
                 band = seeds.min(0), seeds.max(0)
                 axes.fill_between(places, *band, color=style["color"], alpha=0.13, lw=0)
         drawing.name_columns(axes, shown, [domains[i] for i in shown], inches)
-        axes.set_title(f"on {short(domains[j], 20)}")
+        axes.set_title(f"on {short(domains[j], 16)}")
         axes.set_xlim(-0.4, len(domains) - 0.6)
         axes.grid(False, axis="x")
     grid[0].set_ylabel(comparison.metric)

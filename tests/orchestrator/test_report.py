@@ -225,6 +225,19 @@ def test_a_stream_is_shown_beside_its_upper_bound(tmp_path):
     assert "frames" in shown.text
 
 
+def test_a_run_from_a_bundle_begins_with_the_bundles_scores(tmp_path):
+    store = filled(tmp_path, experiment(["suburb", "desert", "harbour"], grid={"seed": [0, 1]}))
+    for record in read_records(store):
+        # As if the first two domains came in a bundle that holds no sample of the first.
+        _, before, *rows = ([None, *row[1:]] for row in record["scores"])
+        record |= {"before": before, "scores": rows, "trainings": record["trainings"][2:]}
+        store.volume.write_json(f"runs/{record['run']}.json", record)
+    shown = Page.of(store)
+    assert {"after (bundle)", "after harbour", "–"} <= set(shown.texts["matrices"])
+    assert "(bundle)" in shown.texts["predictions-2"]
+    assert "predictions-1" not in shown.figures
+
+
 def test_a_memory_is_the_first_picks_of_its_ranking(grid):
     for record, result in zip(
         records := read_records(grid), results_of(grid, records), strict=True
