@@ -107,10 +107,9 @@ def predictions(comparison: Comparison, store: Store) -> Iterator[Chart]:
             ]
             masks = [_resized(mask, size, Image.Resampling.NEAREST) for mask in (truth, *guesses)]
             present.update(np.unique(masks).tolist())
-            rows[setting] = [
-                _resized(image, size, Image.Resampling.LANCZOS),
-                *_CLASS_COLOURS[masks],
-            ]
+            # The two lowest bits are noise to the eye, and much of a PNG's size.
+            photograph = _resized(image, size, Image.Resampling.LANCZOS) & np.uint8(0xFC)
+            rows[setting] = [photograph, *_CLASS_COLOURS[masks]]
         if not rows:
             continue
         figure, axes, places = _mosaic(list(rows.values()), [s.label for s in rows], 1.45)
