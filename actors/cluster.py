@@ -3,8 +3,10 @@
 import logging
 import os
 import secrets
+import signal
 import socket
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, chdir, contextmanager, suppress
 from pathlib import Path
@@ -39,12 +41,16 @@ def connect(address: str | None = None) -> Iterator[None]:
         yield
         return
     address = address or os.environ.get("RAY_ADDRESS") or "local"
+    on_terminate = signal.getsignal(signal.SIGTERM)
     with ExitStack() as stack:
         if address == "local":
             _start(stack)
         else:
             stack.callback(ray.shutdown)
             _join(address)
+        # Ray has put its own handler in front, which answers a plain `kill` with a stack dump.
+        if callable(on_terminate) and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_terminate)
         yield
 
 

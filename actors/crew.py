@@ -86,6 +86,10 @@ def trainers(shape: Shape, runs: int) -> Crew:
 
 def selector(threads: int) -> Crew:
     """One, on the CPU: every GPU may belong to a trainer."""
-    variables = {"OMP_NUM_THREADS": str(threads), "CUDA_VISIBLE_DEVICES": ""}
+    variables = {
+        "CUDA_VISIBLE_DEVICES": "",
+        "OMP_NUM_THREADS": str(threads),
+        "OPENBLAS_NUM_THREADS": "1",  # its products are small, and trainers fill the cores
+    }
     sized = Selector.options(runtime_env={"env_vars": variables})  # type: ignore[attr-defined]
     return Crew(lambda: sized.remote(threads), lambda: 1)

@@ -1,4 +1,4 @@
-"""The selector actor, which owns the FAISS index."""
+"""The selector actor, which holds a pool and searches it with FAISS."""
 
 from collections.abc import Sequence
 

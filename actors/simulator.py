@@ -1,8 +1,9 @@
 """Simulator actors, which render batches ahead of the trainer that owns them."""
 
+import sys
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import ray
@@ -71,6 +72,11 @@ class Simulators:
         try:
             yield Feed(actors, supply)
         finally:
-            with suppress(ray.exceptions.RayActorError):  # a dead one is not kept
+            # Failing to close takes nothing from the stage, and must not hide why it failed.
+            try:
                 ray.get([actor.close.remote() for actor in actors])
                 self._actors += actors
+            except ray.exceptions.RayError as error:
+                print(
+                    f"A simulator did not close: {getattr(error, 'cause', error)}", file=sys.stderr
+                )

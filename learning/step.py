@@ -1,5 +1,6 @@
 """The one optimiser step that both loops take."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
@@ -47,7 +48,10 @@ class Learner:
         """Regularise toward this consolidated state from now on."""
         self.held = {name: value.to(self.network.device) for name, value in state.items()}
         if self.regularizer and state:
-            self._penalty = self.regularizer.penalty(self.network, self.held)
+            # SGD overshoots once lr × λ × curvature nears 1. Adam's steps are bounded.
+            pull = self.train.lr * self.strength if self.train.optimizer == "sgd" else 0
+            stiffest = 0.5 / pull if pull else math.inf
+            self._penalty = self.regularizer.penalty(self.network, self.held, stiffest)
 
     def consolidate(self, examples: Examples, rng: np.random.Generator) -> None:
         """Have the regulariser take in the present weights, and what they learned from these."""

@@ -11,6 +11,7 @@ from orchestrator.experiment import Experiment
 from orchestrator.layout import Run
 from orchestrator.planner import Planner
 from orchestrator.records import make_record, write_records
+from orchestrator.report import write_report
 from orchestrator.results import Result, results_of, write_tables
 from orchestrator.stages import Stage, Training, ancestry
 from orchestrator.store import Store
@@ -81,6 +82,7 @@ def run(
                 )
             write_records(store, records)
             write_tables(store)
+            write_report(store)
     results = results_of(store, records)
     if failures:
         lines = "".join(f"\n  {line}" for line in failures)

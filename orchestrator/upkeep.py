@@ -9,6 +9,7 @@ from typing import Any
 from domains.errors import InputError, suggest
 from orchestrator.commands import announce, live_commands
 from orchestrator.records import Record, read_records
+from orchestrator.report import write_report
 from orchestrator.results import results_of, write_tables
 from orchestrator.store import Store
 
@@ -89,6 +90,7 @@ def clean(
             for name in set(volume.json_names("commands")) - {command.name}:
                 volume.remove(f"commands/{name}.json")
             write_tables(store)
+            write_report(store)
     return Cleaned(len(unused), freed)
 
 

@@ -1,19 +1,25 @@
 """Experiments small enough to train in a moment, and ways to run the command."""
 
+import contextlib
 import os
+import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
 
 import numpy as np
+import psutil
+import pytest
 from PIL import Image
 
 from orchestrator.experiment import Experiment
 from orchestrator.experiment.document import to_yaml, with_value
+from orchestrator.store import Store
 
 KEEPSEG = str(Path(sys.executable).with_name("keepseg"))
 MODEL = {"encoder": "tu-test_resnet", "options": {"encoder_depth": 2, "decoder_channels": [8, 8]}}
+ONE_CPU = ["taskset", "-c", str(min(os.sched_getaffinity(0)))] if shutil.which("taskset") else []
 LOOKS = ("suburb", "desert", "harbour", "farmland")
 
 
@@ -78,12 +84,18 @@ def write_domain(folder, seed, splits=(("train", 4), ("val", 1), ("test", 1)), s
     return {"name": folder.name, "path": str(folder)}
 
 
+def users_environment():
+    """Without what this process's own Ray has set."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+
+
 def start(*arguments, **options):
     """The command as a user runs it: in a process, and with a Ray, of its own."""
-    env = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
     command = [*options.pop("under", []), KEEPSEG, *map(str, arguments)]
-    return subprocess.Popen(command, text=True, env=env | options.pop("env", {}), **options)
+    return subprocess.Popen(
+        command, text=True, env=users_environment() | options.pop("env", {}), **options
+    )
 
 
 def keepseg(*arguments, **options):
@@ -103,19 +115,23 @@ def wait_for(condition, process=None, seconds=300):
 
 def trained(out):
     """The attempt behind each finished training stage, which changes if it is trained again."""
-    from orchestrator.store import Store
-
     store = Store(out)
     keys = (key for key in store.keys() if key.startswith(("train-", "stream-")))  # noqa: SIM118
     return {key: store.finished(key)["folder"] for key in keys}
 
 
+def skip_outside_ci(reason):
+    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+
+
+def is_alive(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
 def kill_tree(process):
     """`kill -9` of a command that this test started, and of all that it started."""
-    import contextlib
-
-    import psutil
-
     family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
     for member in family:
         with contextlib.suppress(psutil.Error):

@@ -29,5 +29,8 @@ class Regularizer(Protocol):
         `state` is empty the first time. The network is in evaluation mode.
         """
 
-    def penalty(self, network: Network, state: Tensors) -> Penalty:
-        """The loss that holds this network to a state from `consolidate`."""
+    def penalty(self, network: Network, state: Tensors, stiffest: float) -> Penalty:
+        """The loss that holds this network to a state from `consolidate`.
+
+        The optimiser diverges on a penalty whose second derivative in a weight is over `stiffest`.
+        """

@@ -51,7 +51,7 @@ class Anchored(ABC):
         anchor = {name: parameters[name].detach().clone() for name in importance}
         return prefixed(importance=importance, anchor=anchor)
 
-    def penalty(self, network: Network, state: Tensors) -> Penalty:
+    def penalty(self, network: Network, state: Tensors, stiffest: float) -> Penalty:
         parameters = dict(network.module.named_parameters())
         names = sorted(section(state, "anchor"))
         weights = [parameters[name] for name in names]
@@ -59,6 +59,7 @@ class Anchored(ABC):
             [torch.empty_like(parameters[name]).copy_(state[f"{part}/{name}"]) for name in names]
             for part in ("importance", "anchor")
         )
+        importance = [values.clamp_(max=stiffest) for values in importance]
         return lambda images, logits: _Quadratic.apply(importance, anchor, *weights)
 
 

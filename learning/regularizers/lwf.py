@@ -40,7 +40,7 @@ class LwF:
             seen |= state["seen"]
         return {"seen": seen, **prefixed(teacher=network.weights())}
 
-    def penalty(self, network: Network, state: Tensors) -> Penalty:
+    def penalty(self, network: Network, state: Tensors, stiffest: float) -> Penalty:
         teacher = network.frozen(section(state, "teacher"))
         seen = state["seen"].nonzero().flatten()
 

@@ -6,7 +6,7 @@ import sys
 import typer
 
 from domains.errors import InputError
-from orchestrator.cli import clusters, data, deploy, outputs, select, training
+from orchestrator.cli import clusters, data, deploy, outputs, report, select, training
 from orchestrator.errors import RunError
 
 app = typer.Typer(
@@ -26,6 +26,7 @@ for command in (
     clusters.submit,
     outputs.status,
     outputs.results,
+    report.report,
     outputs.clean,
     deploy.predict,
     deploy.evaluate,

@@ -1,7 +1,6 @@
 """`keepseg select`: selection alone, for embeddings made elsewhere."""
 
 import os
-from fractions import Fraction
 from pathlib import Path
 from typing import Annotated
 
@@ -28,6 +27,7 @@ def select(
     from rich.console import Console
     from rich.progress import Progress
 
+    from learning.method import Budget
     from selection import SelectionError, backends, pick
     from selection.pool import read_pool
 
@@ -52,8 +52,7 @@ def select(
             task = bar.add_task("Reading", total=None)
             candidates = read_pool([pool])
             size = len(candidates.scores)
-            # As a decimal, since 0.29 × 100 is just under 29 in binary.
-            budget = int(Fraction(str(ratio)) * size)
+            budget = Budget(ratio=ratio).of(size)
             bar.update(task, description="Selecting", total=budget)
             try:
                 picks = pick(

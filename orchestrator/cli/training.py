@@ -41,12 +41,15 @@ def run(file: File, out: Out, overrides: Overrides = None, address: Address = No
     experiment = Experiment.load(file, overrides or [])
 
     from orchestrator import running
+    from orchestrator.console import plain
+    from orchestrator.store.volume import open_volume
 
     try:
         show(running.run(experiment, out, address))
     except RunError as error:
         show(error.results)
         raise
+    print(plain(f"Report: {open_volume(out)}/report.html"))
 
 
 def search(

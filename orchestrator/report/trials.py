@@ -43,8 +43,7 @@ class Study:
         remarks = [f"Trials: {tally}."]
         if (best := self.best) is None:
             return Answer("The search has no best trial yet", remarks)
-        near = (t for t in self.in_state("complete") if t["value"] >= best["value"] - 1)
-        lean = min(near, key=lambda trial: (trial["memory"], -trial["value"]))
+        lean = next(trial for trial in self.trials if trial["lean"])
         remarks += [
             f"The smallest memory within one point of the best is {lean['memory']:,} patches: "
             f"trial {lean['trial']}, at {lean['value']:.1f}, with {self._choices(lean)}.",

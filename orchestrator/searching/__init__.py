@@ -10,6 +10,7 @@ from orchestrator.commands import Command, announce
 from orchestrator.console import say
 from orchestrator.errors import RunError, explaining_a_full_disk
 from orchestrator.experiment.document import to_yaml
+from orchestrator.report import write_report
 from orchestrator.running import Source, as_experiment, check, unfinished
 from orchestrator.searching.outcome import Outcome
 from orchestrator.searching.points import Space
@@ -48,6 +49,7 @@ def search(
                     _run_trials(command, study, space, address, Path(scratch))
             finally:
                 outcome = _write_outcome(store, study, space)
+            write_report(store)
     if not outcome.trials:
         raise InputError(
             "search: no point of the space can be run within search.max_memory. Raise it, or let "

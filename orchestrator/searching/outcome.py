@@ -77,6 +77,7 @@ class Outcome:
 
     def table(self) -> pa.Table:
         trials, front = self.trials, [trial.number for trial in self.front]
+        lean = [self.smallest_near_best.number] if front else []
         columns = {
             "trial": pa.array([trial.number for trial in trials], pa.int64()),
             "state": pa.array([trial.state for trial in trials], pa.string()),
@@ -85,6 +86,7 @@ class Outcome:
             "domains_done": pa.array([len(trial.scores) for trial in trials], pa.int64()),
             "scores": pa.array([trial.scores for trial in trials], pa.list_(pa.float64())),
             "best": pa.array([trial.number in front[-1:] for trial in trials], pa.bool_()),
+            "lean": pa.array([trial.number in lean for trial in trials], pa.bool_()),
             "pareto": pa.array([trial.number in front for trial in trials], pa.bool_()),
             "seconds": pa.array([trial.seconds for trial in trials], pa.float64()),
             "error": pa.array([trial.error for trial in trials], pa.string()),

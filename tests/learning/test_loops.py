@@ -12,6 +12,7 @@ from learning.offline import rate, train_offline
 from learning.online import Position, Reservoir, train_online
 from learning.regularizers.ewc import EWC
 from learning.regularizers.lwf import LwF
+from learning.regularizers.mas import MAS
 from learning.settings import Train
 from learning.step import Learner
 from tests.learning import rig
@@ -89,11 +90,11 @@ FRAMES = [
 ]
 
 
-def online(checkpoints, memory=0, regularizer=None, simulated=None, seed=0):
+def online(checkpoints, memory=0, regularizer=None, simulated=None, seed=0, strength=1.0):
     train = Train(
         batch_size=2, steps_per_batch=3, optimizer="sgd", lr=0.01, augment=["scale", "crop"]
     )
-    learner = Spy(rig.network(seed=seed), train, regularizer, 1.0)
+    learner = Spy(rig.network(seed=seed), train, regularizer, strength)
     done, position = train_online(
         learner,
         FRAMES,
@@ -157,6 +158,12 @@ def test_online_resumes_exactly(regularizer):
         resumed, again, place = online(rig.Kept(content, False), 3, regularizer, seed=9)
         assert rig.same_weights(resumed.network, whole.network)
         assert (again.losses, again.steps, place) == (done.losses, done.steps, position)
+
+
+@pytest.mark.parametrize("regularizer", [EWC(), MAS()])
+def test_no_strength_makes_sgd_diverge(regularizer):
+    _, done, _ = online(rig.Kept(every_step=False), regularizer=regularizer, strength=1e9)
+    assert done.losses[-1] < 5
 
 
 def test_the_reservoir_is_a_uniform_sample():

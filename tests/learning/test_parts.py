@@ -104,7 +104,7 @@ def test_regularizer_contract(name, classes):
     assert rig.same_weights(network, rig.network(classes))
     assert encode(state)
 
-    penalty, images = build(name).penalty(network, state), network.standardise(data.images)
+    penalty, images = build(name).penalty(network, state, np.inf), network.standardise(data.images)
     assert penalty(images, network(images)).item() == pytest.approx(0, abs=1e-6)
     nudge(network)
     moved = penalty(images, network(images))
@@ -137,7 +137,7 @@ def test_importance_is_taken_patch_by_patch_and_summed_over_domains(name):
 
     weights = dict(module.named_parameters())
     expected = sum((importance[n] * (p - anchor[n]) ** 2).sum() for n, p in weights.items()) / 2
-    got = build(name).penalty(network, state)(None, None)
+    got = build(name).penalty(network, state, np.inf)(None, None)
     assert got.item() == pytest.approx(expected.item(), rel=1e-4)
     head = module.segmentation_head[0].weight
     slopes = [torch.autograd.grad(3 * value, head)[0] for value in (got, expected)]
@@ -168,6 +168,6 @@ def test_lwf_distils_only_the_classes_seen_before(classes, seen):
 
     p, q = soft(teacher.module.eval()(images)), soft(logits)
     expected = 4 * (p * np.log(p / q)).sum(1).mean()
-    assert build("lwf").penalty(network, state)(images, logits).item() == pytest.approx(
+    assert build("lwf").penalty(network, state, np.inf)(images, logits).item() == pytest.approx(
         expected, rel=1e-3
     )

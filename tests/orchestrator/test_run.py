@@ -197,7 +197,7 @@ class Faulty(LwF):
         super().__init__()
         self.fault, self.tally = fault, tally
 
-    def penalty(self, network, state):
+    def penalty(self, *arguments):
         with open(f"{self.tally}/{self.fault}", "a") as file:
             file.write("x")
         if self.fault == "memory":
@@ -206,7 +206,7 @@ class Faulty(LwF):
             raise ConnectionError("the store did not answer")
         if self.fault == "always" or os.path.getsize(f"{self.tally}/{self.fault}") == 1:
             os._exit(1)
-        return super().penalty(network, state)
+        return super().penalty(*arguments)
 """
 
 

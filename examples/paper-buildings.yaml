@@ -1,0 +1,38 @@
+# The ER-PASS paper's building study at full size: its baselines, the four selectors and the ratio
+# sweep, on both models. It needs GPUs. Download the four datasets, and point each `path` at one.
+#
+# The paper evens out the domains with strides that it does not state, so `limit` does that here.
+name: paper-buildings
+classes: [background, building]
+
+domains:
+  - {name: potsdam, format: potsdam, path: data/potsdam}
+  - {name: loveda, format: loveda, path: data/loveda}
+  - {name: deepglobe, format: deepglobe, path: data/deepglobe}
+  - {name: gid, format: gid, path: data/gid}
+
+patch: {size: 512, stride: 256, limit: {train: 8000}}
+
+# `train` is left at its defaults, which are the paper's.
+grid:
+  model: [{arch: unet}, {arch: deeplabv3plus, encoder: resnet50}]
+  method:
+    - single
+    - finetune
+    - joint
+    - ewc
+    - lwf
+    - er
+    - random
+    - gain
+    - score
+    - er-pass
+    - {name: er-pass, memory: {ratio: 0.1}}
+    - {name: er-pass, memory: {ratio: 0.2}}
+    - {name: er-pass, memory: {ratio: 0.3}}
+    - {name: er-pass, memory: {ratio: 0.4}}
+    - {name: er-pass, memory: {ratio: 0.6}}
+    - {name: er-pass, memory: {ratio: 0.7}}
+    - {name: er-pass, memory: {ratio: 0.8}}
+    - {name: er-pass, memory: {ratio: 0.9}}
+  seed: [0, 1, 2]

@@ -1,0 +1,229 @@
+"""The `keepseg` command in a process of its own, with the Ray that it starts."""
+
+import csv
+import io
+import ipaddress
+import json
+import re
+import shutil
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import psutil
+import pytest
+from PIL import Image
+
+from orchestrator import load_results, run, upkeep
+from orchestrator.store import Store
+from tests import tiny
+
+GRID = {"method": ["er-pass+lwf"], "seed": [0, 1]}
+
+
+def isolated(*flags, setup):
+    """A prefix that runs a command in new namespaces, after a line of shell."""
+    prefix = ["unshare", "--map-root-user", *flags, "sh", "-c", f'{setup} && exec "$@"', "sh"]
+    if not shutil.which("unshare") or subprocess.run([*prefix, "true"]).returncode:
+        tiny.skip_outside_ci("needs unshare, ip and permission to make namespaces")
+    return prefix
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("train.epocs=3", "unknown key 'epocs'. Did you mean 'epochs'?"),
+        ("domains.a.path=nowhere", "nowhere does not exist. Set `path`"),
+        ("patch.size=30", "cannot take 30 px patches. Use 28 or 32."),
+        ("seed=0", "val0.png"),
+    ],
+)
+def test_a_mistake_exits_with_2_before_training(tmp_path, override, message):
+    domain = tiny.write_domain(tmp_path / "a", 0)
+    Image.fromarray(np.full((64, 64), 7, np.uint8)).save(tmp_path / "a/val/masks/val0.png")
+    file = tiny.write_experiment(tmp_path / "e.yaml", domains=[domain])
+    done = tiny.keepseg("run", file, "--out", tmp_path / "out", override)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert message in done.stderr
+    assert "Traceback" not in done.stderr
+    assert tiny.trained(tmp_path / "out") == {}
+
+
+def test_help_and_a_bad_file_load_no_heavy_library(tmp_path):
+    file = tiny.write_experiment(tmp_path / "e.yaml")
+    for arguments in (["--help"], ["run", file, "--out", tmp_path, "train.lr=x"]):
+        done = tiny.keepseg(*arguments, env={"PYTHONPROFILEIMPORTTIME": "1"})
+        loaded = set(re.findall(r"\| +(\w+)$", done.stderr, re.MULTILINE))
+        assert "typer" in loaded
+        assert not loaded & {"torch", "ray", "pyarrow", "rasterio", "matplotlib"}
+
+
+@pytest.fixture(scope="module")
+def undisturbed(cluster, tmp_path_factory):
+    root = tmp_path_factory.mktemp("undisturbed")
+    file = tiny.write_experiment(
+        root / "e.yaml", grid=GRID, train__epochs=6, resources__checkpoint_seconds=0.1
+    )
+    return file, root / "out", [result.matrix for result in run(file, root / "out")]
+
+
+def test_killed_at_five_moments_it_ends_as_if_never_killed(undisturbed, tmp_path):
+    file, _, matrices = undisturbed
+
+    def made(pattern, count=1):
+        return lambda: len(list(tmp_path.glob(pattern))) >= count
+
+    moments = [
+        made("markers/prepare-*"),
+        made("stages/train-*/checkpoint"),
+        made("markers/scan-*"),
+        lambda: made("markers/train-*", 3)() and made("stages/train-*/checkpoint")(),
+        made("markers/train-*", 5),
+    ]
+    finished = {}
+    for moment in moments:
+        process = tiny.start("run", file, "--out", tmp_path)
+        tiny.wait_for(moment, process)
+        tiny.kill_tree(process)
+        finished = tiny.trained(tmp_path) | finished
+    assert not upkeep.status(tmp_path).active
+
+    done = tiny.keepseg("run", file, "--out", tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert [result.matrix for result in load_results(tmp_path)] == matrices
+    assert finished.items() <= tiny.trained(tmp_path).items()
+    assert any(
+        Store(tmp_path).finished(key)["environment"]["resumed"] for key in tiny.trained(tmp_path)
+    )
+    assert not list(tmp_path.glob("stages/*/checkpoint"))
+
+
+def test_two_commands_share_one_folder(undisturbed, tmp_path):
+    file, _, matrices = undisturbed
+    processes = [tiny.start("run", file, "--out", tmp_path) for _ in range(2)]
+    outputs = [process.communicate() for process in processes]
+    assert [process.returncode for process in processes] == [0, 0], outputs
+    assert [result.matrix for result in load_results(tmp_path)] == matrices
+    assert len(list(tmp_path.glob("stages/train-*/*/weights.safetensors"))) == 6
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_no_process_outlives_the_command(tmp_path, number):
+    file = tiny.write_experiment(tmp_path / "e.yaml", train__epochs=100_000)
+    # A shell starts background jobs deaf to Ctrl-C, and the tests may be one.
+    process = tiny.start(
+        "run",
+        file,
+        "--out",
+        tmp_path,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+
+    def training():
+        now = upkeep.status(tmp_path) if (tmp_path / "store.json").exists() else None
+        return now and now.seconds_left and any(entry["fraction"] for entry in now.running)
+
+    tiny.wait_for(training, process)
+    assert re.search(
+        r"1 running.*train suburb.*Time left", tiny.keepseg("status", tmp_path).stdout, re.DOTALL
+    )
+    assert tiny.keepseg("clean", tmp_path).returncode == 2
+    family = psutil.Process(process.pid).children(recursive=True)
+    assert len(family) > 3
+    process.send_signal(number)
+    _, errors = process.communicate()
+    assert "Traceback" not in errors
+    assert process.returncode == (130 if number == signal.SIGINT else -9)
+    tiny.wait_for(
+        lambda: not any(map(tiny.is_alive, family)), seconds=5 if number == signal.SIGINT else 90
+    )
+
+
+def test_a_local_run_stays_on_loopback(tmp_path):
+    if not shutil.which("strace"):
+        tiny.skip_outside_ci("needs strace")
+    # In a namespace with loopback alone, so that a broken guard reaches nothing.
+    network = "ip link set lo up"
+    trace = [
+        "strace",
+        "-f",
+        "--seccomp-bpf",
+        "-qq",
+        "-e",
+        "trace=connect,bind,listen,sendto",
+        "-e",
+        "signal=none",
+    ]
+    under = [*isolated("--net", setup=network), *trace, "-o", tmp_path / "trace"]
+    file = tiny.write_experiment(tmp_path / "e.yaml", order=["suburb", "desert"])
+    (tmp_path / "selection.py").write_text("raise SystemExit('a module of the user's own')")
+    done = tiny.keepseg("run", file, "--out", tmp_path / "out", under=under, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+
+    calls = re.findall(
+        r'(\w+)\(\d+, .*?(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"',
+        (tmp_path / "trace").read_text(),
+    )
+    assert {call for call, _ in calls} >= {"bind", "connect"}
+    outside = {
+        (call, host)
+        for call, host in calls
+        if not ipaddress.ip_address(host.removeprefix("::ffff:")).is_loopback
+    }
+    assert outside == set()
+
+
+def test_a_full_disk_is_named_and_leaves_finished_stages_whole(undisturbed, tmp_path):
+    file, _, matrices = undisturbed
+    small, copy = tmp_path / "small", tmp_path / "copy"
+    small.mkdir()
+    then_copy = ["sh", "-c", f'"$@"; status=$?; cp -r {small} {copy}; exit $status', "sh"]
+    under = [*isolated("--mount", setup=f"mount -t tmpfs -o size=900k tmpfs {small}"), *then_copy]
+    done = tiny.keepseg("run", file, "--out", small, under=under)
+    assert done.returncode == 1
+    assert "No space is left" in done.stderr
+    assert "Traceback" not in done.stderr
+    assert Store(copy).keys()
+    assert [result.matrix for result in run(file, copy)] == matrices
+
+
+def test_a_finished_folder_through_every_reading_command(undisturbed):
+    file, out, matrices = undisturbed
+    again = tiny.keepseg("run", file, "--out", out, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    assert not re.search(r"\| +(ray|torch)$", again.stderr, re.MULTILINE)
+    assert re.search(r"er-pass\+lwf +2 +[\d.]+ ± [\d.]+", again.stdout)
+
+    planned = json.loads(tiny.keepseg("plan", file, "--out", out, "--json").stdout)
+    assert (planned["runs"], planned["train_stages"], planned["train_stages_done"]) == (2, 6, 6)
+    results = json.loads(tiny.keepseg("results", out, "--json").stdout)
+    assert [result["matrix"] for result in results] == matrices
+    (row,) = csv.DictReader(io.StringIO(tiny.keepseg("results", out, "--format", "csv").stdout))
+    finals = [np.mean(matrix[-1]) for matrix in matrices]
+    assert (float(row["final"]), float(row["final_sd"])) == pytest.approx(
+        (np.mean(finals), np.std(finals, ddof=1))
+    )
+    assert "Runs: 2 of 2 done" in tiny.keepseg("status", out).stdout
+    assert tiny.keepseg("results", out / "absent").returncode == 2
+
+
+def test_python_can_start_a_private_ray_twice_after_importing_it():
+    script = (
+        "import os, ray\n"
+        "from actors.cluster import connect\n"
+        "home = os.environ['HOME']\n"
+        "for _ in range(2):\n"
+        "    with connect():\n"
+        "        assert ray.util.get_node_ip_address() == '127.0.0.1'\n"
+        "        assert ray.get(ray.remote(lambda: os.environ['HOME']).remote()) == home\n"
+        "print(os.environ['HOME'] == home, 'RAY_AUTH_TOKEN' in os.environ)"
+    )
+    under = isolated("--net", setup="ip link set lo up")
+    done = subprocess.run(
+        [*under, sys.executable, "-c", script],
+        capture_output=True,
+        text=True,
+        env=tiny.users_environment(),
+        timeout=300,
+    )
+    assert done.stdout == "True False\n", done.stderr
