@@ -2,8 +2,8 @@
 
     python benchmarks/prepare_speed.py FOLDER [--threads N]
 
-FOLDER gets about 4 GB of generated data, which later runs use again. Each figure comes from a
-process of its own. Memory is read from /proc, so this runs on Linux.
+FOLDER gets 2.5 GB of generated data, which later runs use again, and 10 GB of patches for a while.
+Each figure comes from a process of its own. Memory is read from /proc, so this runs on Linux.
 """
 
 import argparse
@@ -13,6 +13,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from statistics import median
 
 CLASSES = ("background", "building")
 SIDE, TILE = 20_000, 1000
@@ -72,7 +73,7 @@ def work(root: Path, threads: int, prepare: bool) -> None:
         assert split.fingerprint
         if prepare:
             cut = Patching().cut(domain, name, 0)
-            write_patches(split, cut, root.parent / "out" / name, threads=threads)
+            write_patches(split, cut, root.parent / f"out/{os.getpid()}/{name}", threads=threads)
     peak = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
     print(time.perf_counter() - start, int(peak) / 1024)
 
@@ -87,7 +88,6 @@ def measure(title: str, root: Path, threads: int, task: str, *, cold: bool = Tru
     whole = time.perf_counter() - start
     seconds, peak = map(float, printed.split())
     print(f"{title:<36}{seconds:7.2f} s{whole:7.2f} s with start-up{peak:6.0f} MiB", flush=True)
-    shutil.rmtree(root.parent / "out", ignore_errors=True)
     return seconds
 
 
@@ -109,10 +109,20 @@ def main() -> None:
         return None
     for name in ("tiled", "striped"):
         measure(f"20,000 × 20,000 GeoTIFF, {name}", folder / name, threads, "prepare")
-    few, many = (measure(f"{n} scenes", folder / n, threads, "prepare") for n in ("200", "2000"))
-    print(f"Ten times the scenes took {many / few:.1f} times as long.")
+    rounds = [
+        [
+            measure(f"{count} scenes", folder / count, threads, "prepare")
+            for count in ("200", "2000")
+        ]
+        for _ in range(3)
+    ]
+    few, many = map(median, zip(*rounds, strict=True))
+    print(f"Ten times the scenes took {many / few:.1f} times as long (medians).")
     measure("10,000 files, first seen", folder / "small", threads, "find")
     measure("10,000 files, unchanged", folder / "small", threads, "find", cold=False)
+    # Only now: a virtual machine writes to pages that were just freed ten times as fast as to new
+    # ones, which would favour whichever small run came after a deletion.
+    shutil.rmtree(folder / "out")
     return None
 
 

@@ -66,7 +66,7 @@ def take_census(
     except InputError as error:
         census.problems.append(str(error))
     if "test" not in census.splits and not census.problems:
-        census.notes.append("There is no labelled test split, which `run` needs for its scores.")
+        census.notes.append("There is no labelled test split: add one, or set `score_on: val`.")
     if census.counts and not census.problems:
         totals = {name: sum(c.pixels[name] for c in census.counts.values()) for name in classes}
         if absent := [name for name, total in totals.items() if not total]:

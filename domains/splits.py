@@ -25,7 +25,7 @@ def find_splits(
 ) -> dict[str, Split]:
     """Those of the wanted splits that the domain has. No other split's files are opened.
 
-    The exception is the training images, where another split's value range is drawn from them.
+    The exception is the training split, where another's value range is drawn from its images.
     """
     splits, problems = search_splits(domain, classes, data_seed=data_seed, wanted=wanted)
     if more := problems[_PROBLEMS_SHOWN:]:

@@ -90,7 +90,7 @@ def _format_of(name: str, paths: list[str]) -> str | None:
 
 
 def _values(scenes: list[Scene], threads: int) -> dict[str, int]:
-    """Numbers where the masks allow it, and otherwise colours."""
+    """The keys that `labels` needs, with the pixels of each where those can be counted."""
     if any(scene.mask and scene.mask.header.driver == "footprints" for scene in scenes):
         return {"outside": 0, "inside": 0}
     totals: Tally = Counter()
@@ -98,18 +98,14 @@ def _values(scenes: list[Scene], threads: int) -> dict[str, int]:
         totals.update(counts)
     if any(scene.mask and scene.mask.header.lossy for scene in scenes):
         totals = _without_noise(totals)
-    colours = {colour for _, colour in totals if colour is not None}
-    indexed = all(number is not None for number, _ in totals)
-    greys = all(colour % GREY == 0 for colour in colours)
-    plain = all(number is None or colour in (None, number * GREY) for number, colour in totals)
+    by_number = _numbers_suffice(list(totals))
     values: Counter[str] = Counter()
-    for (number, colour), pixels in sorted(totals.items(), key=lambda item: _rank(*item[0])):
-        if colour is None or (indexed and (plain or not greys)):
-            values[spell(number or 0, False)] += pixels
+    for number, colour in sorted(totals, key=lambda key: (key[0] or 0, key[1] or 0)):
+        if colour is None or by_number:
+            key = spell((colour or 0) // GREY if number is None else number, coloured=False)
         else:
-            values[spell(colour // GREY, False) if greys and plain else spell(colour, True)] += (
-                pixels
-            )
+            key = spell(colour, coloured=True)
+        values[key] += totals[number, colour]
     if len(values) > MAX_VALUES:
         raise InputError(
             f"{scenes[0].files[-1].path} and the other masks hold {len(values):,} different "
@@ -118,8 +114,11 @@ def _values(scenes: list[Scene], threads: int) -> dict[str, int]:
     return values
 
 
-def _rank(number: float | None, colour: int | None) -> tuple[float, int]:
-    return number or 0, colour or 0
+def _numbers_suffice(found: list[tuple[float | None, int | None]]) -> bool:
+    """Grey masks, unless a palette reorders their levels; and colour ones if all have indices."""
+    if all((colour or 0) % GREY == 0 for _, colour in found):
+        return all(n is None or colour in (None, n * GREY) for n, colour in found)
+    return all(number is not None for number, _ in found)
 
 
 def _count(scene: Scene) -> Tally:

@@ -39,6 +39,10 @@ train: {{epochs: 20, patience: 5, batch_size: 8, lr: 0.001}}
 # er-pass replays a small memory of the earlier domains; finetune shows what is lost without one.
 method: er-pass
 """
+_NO_TEST_SPLIT = """
+# A domain has no labelled test split. Validation also picks the weights, so its scores run high.
+score_on: val
+"""
 
 
 def starter_text(surveys: Sequence[Survey], file: Path) -> str:
@@ -50,12 +54,13 @@ def starter_text(surveys: Sequence[Survey], file: Path) -> str:
     if len(classes) < 2:
         classes = list(dict.fromkeys(["background", *classes, "foreground"]))[:2]
     side = min(found.short_side for found in surveys)
-    return _TEMPLATE.format(
+    text = _TEMPLATE.format(
         file=_scalar(file.name),
         classes=", ".join(classes),
         domains="\n".join(_entry(*both, file) for both in zip(surveys, labels, strict=True)),
         size=min(256, max(64, side // 32 * 32)),
     )
+    return text if all("test" in found.scenes for found in surveys) else text + _NO_TEST_SPLIT
 
 
 def _guess_labels(keys: list[str]) -> dict[str, str]:

@@ -157,7 +157,8 @@ def test_init_says_what_it_leaves_out_and_overwrites_nothing(tmp_path):
     root, file = tmp_path / "data", tmp_path / "e.yaml"
     save(root / "unlabelled/a.png", noise(0))
     assert "has no images with masks" in refusal("init", root, "--out", file)
-    fill(root / "north", 4)
+    fill(root / "north/train", 4)
     assert "unlabelled: left out" in output("init", root, "--out", file)
     assert "--force" in refusal("init", root, "--out", file)
     output("init", root, "--out", file, "--force")
+    assert Experiment.load(file).config.score_on == "val"
