@@ -1,14 +1,17 @@
 """A network as an ONNX model, for batches and scenes of any size."""
 
+import copy
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 from onnxscript.ir.passes.common import ClearMetadataAndDocStringPass
+from segmentation_models_pytorch.decoders.pspnet.decoder import PSPBlock
+from torch import Tensor, nn
 from torch.export import Dim
 
 from learning.network import Network
@@ -29,21 +32,74 @@ class Signature(NamedTuple):
 
 def write_onnx(network: Network, bands: int, side: int, path: Path) -> Signature:
     """The file takes standardised float32 images, as the smp model does."""
-    module = network.module.eval().to(memory_format=torch.contiguous_format)
-    example = torch.zeros(2, bands, side, side)
-    try:
-        program = _export(module, example, dict.fromkeys(_AXES, Dim.AUTO))
-    except torch.onnx.OnnxExporterError:  # as for pooling to a fixed grid, which ONNX lacks
-        program = _export(module, example, {0: Dim.AUTO})
+    module = copy.deepcopy(network.module).eval().to(memory_format=torch.contiguous_format)
+    for name, layer in list(module.named_modules()):
+        if type(layer) is PSPBlock:
+            module.set_submodule(name, _PyramidLevel(layer.pool))
+        elif type(layer) is nn.AdaptiveAvgPool2d and layer.output_size not in (1, (1, 1)):
+            module.set_submodule(name, _GridPool(layer.output_size))
+    multiple, example = side_multiple(network), torch.zeros(2, bands, side, side)
+    program = _export_free(module, bands, side, multiple) or _export(module, example, axes=[0])
     shape = program.model.graph.inputs[0].shape
     program.rename_axes({str(shape[i]): name for i, name in _AXES.items() if shape.is_dynamic(i)})
     # Each node otherwise holds a stack trace, with paths on the machine that exported it.
     ClearMetadataAndDocStringPass()(program.model)
     program.save(path, external_data=False)
-    return Signature(_INPUT, _OUTPUT, shape.is_dynamic(2), side_multiple(network))
+    return Signature(_INPUT, _OUTPUT, shape.is_dynamic(2), multiple)
 
 
-def _export(module: torch.nn.Module, example: torch.Tensor, free: dict[int, Any]) -> Any:
+class _GridPool(nn.Module):
+    """Adaptive average pooling as two products. The exporter would fix its kernel's size."""
+
+    def __init__(self, cells: Any) -> None:
+        super().__init__()
+        self.cells = (cells, cells) if isinstance(cells, int) else cells
+
+    def forward(self, maps: Tensor) -> Tensor:
+        down, across = map(self._averages, self.cells, maps.shape[2:])
+        return down @ maps @ across.T
+
+    @staticmethod
+    def _averages(cells: int, length: int) -> Tensor:
+        cell, pixel = torch.arange(cells)[:, None], torch.arange(length)
+        inside = ((pixel + 1) * cells > cell * length) & (pixel * cells < (cell + 1) * length)
+        return inside.float() / inside.float().sum(1, keepdim=True)
+
+
+class _PyramidLevel(nn.Module):
+    """PSPNet's block, which during an export would go round its pooling layer."""
+
+    def __init__(self, pool: nn.Module) -> None:
+        super().__init__()
+        self.pool = pool
+
+    def forward(self, maps: Tensor) -> Tensor:
+        pooled, size = self.pool(maps), maps.shape[2:]
+        return nn.functional.interpolate(pooled, size, mode="bilinear", align_corners=True)
+
+
+@torch.no_grad()
+def _export_free(module: Any, bands: int, side: int, multiple: int) -> Any:
+    """None for a model that is tied to one size, or whose trace is: only other sizes show it."""
+    stride, random = module.encoder.output_stride, torch.Generator().manual_seed(0)
+    # Large and oblong, since a map's side that equals 1, or any other number, is traced as that.
+    example = torch.zeros(2, bands, side + 7 * stride, side + 9 * stride)
+    sizes = (side, side), (side + multiple, side + 3 * multiple)
+    trials = [torch.randn(1, bands, *size, generator=random) for size in sizes]
+    try:
+        answers = [module(trial) for trial in trials]
+        program = _export(module, example, _AXES)
+        traced = program.exported_program.module(check_guards=False)
+        errors = [
+            (traced(trial) - answer).abs().max() / answer.abs().max()
+            for trial, answer in zip(trials, answers, strict=True)
+        ]
+    except (AssertionError, IndexError, RuntimeError, ValueError):
+        return None
+    return program if all(error < 1e-3 for error in errors) else None
+
+
+def _export(module: nn.Module, example: Tensor, axes: Iterable[int]) -> Any:
     with _quietly():
         return torch.onnx.export(
             module,
@@ -51,7 +107,7 @@ def _export(module: torch.nn.Module, example: torch.Tensor, free: dict[int, Any]
             input_names=[_INPUT],
             output_names=[_OUTPUT],
             opset_version=_OPSET,
-            dynamic_shapes=(free,),
+            dynamic_shapes=(dict.fromkeys(axes, Dim.AUTO),),
             verbose=False,
         )
 

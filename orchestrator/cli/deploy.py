@@ -31,9 +31,7 @@ def predict(
     window: Annotated[
         int | None, typer.Option(help="A window's side.", show_default="patch.size")
     ] = None,
-    overlap: Annotated[float, typer.Option(help="The share of a window that the next covers.")] = (
-        0.25
-    ),
+    overlap: Annotated[float, typer.Option(help="The share of a window overlapped.")] = 0.25,
     precision: Annotated[
         str | None, typer.Option(help="auto, fp32, bf16 or fp16.", show_default="as in training")
     ] = None,

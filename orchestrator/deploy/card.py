@@ -17,8 +17,8 @@ Trained with keepseg. {pixels}
 {model}
 ## Scores
 
-{measure}, in percent, on each domain's {split} split after the last stage{limit}. They come
-from one training run, and say nothing of imagery unlike these domains.
+{measure}, in percent, on each domain's {split} split{limit}.
+The scores come from one training run, and say nothing of imagery unlike these domains.
 
 {scores}
 ## Classes
@@ -33,7 +33,8 @@ Prepare a scene as the domain most like it was prepared:
 2. Set missing pixels to 0, and resize bilinearly by the scale.
 3. Subtract `mean` and divide by `std`, both in `{manifest}`.
 
-The model takes float32, batch × bands × height × width, and gives logits. {decision}
+The model takes float32, batch × bands × height × width, and gives logits.
+{decision}
 
 ## Use
 
@@ -62,6 +63,7 @@ _WITH_PIXELS = (
 def model_card(bundle: Bundle, result: Result, usage: Mapping[str, Any], with_memory: bool) -> str:
     """Users' text appears only in tables, which escape it."""
     binary, onnx, limit = len(bundle.classes) == 2, usage["onnx"], bundle.scoring.limit
+    examples = "frames" if bundle.setting == "online" else "patches"
     sizes = "Its height and width are free."
     if not onnx["dynamic"]:
         sizes = f"Its height and width must be {bundle.size}."
@@ -72,7 +74,7 @@ def model_card(bundle: Bundle, result: Result, usage: Mapping[str, Any], with_me
         model=_model(bundle, result),
         measure="IoU of class 1" if binary else "Mean IoU",
         split=bundle.scoring.split,
-        limit=f" (a sample of at most {limit:,})" if limit else "",
+        limit=f", in a sample of at most {limit:,} {examples}" if limit else "",
         scores=_scores(result),
         classes=_classes(bundle, result),
         domains=_domains(bundle),
@@ -107,6 +109,7 @@ def _model(bundle: Bundle, result: Result) -> str:
 
 def _scores(result: Result) -> str:
     """Each domain's score now, beside its score when it had just been learned."""
+    # Domains from an earlier bundle, or learned all at once, have no stage of their own.
     matrix, earlier = result.matrix, len(result.domains) - len(result.matrix)
     learned = [matrix[j - earlier][j] if j >= earlier else None for j in range(len(matrix[-1]))]
     rows = zip(result.domains, map(_percent, matrix[-1]), map(_percent, learned), strict=True)

@@ -94,11 +94,9 @@ def _drafted(target: Path) -> Iterator[Path]:
         if not target.exists():
             draft.rename(target)
             return
-        earlier = draft / "earlier"
-        earlier.mkdir()
+        if (target / CARRY).exists():
+            (target / CARRY).rename(draft / "discarded")
         for name in _CONTENTS:
-            if name == CARRY and (target / name).exists():
-                (target / name).rename(earlier / name)
             if (draft / name).exists():
                 (draft / name).replace(target / name)
     finally:

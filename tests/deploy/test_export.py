@@ -3,6 +3,7 @@ import re
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import onnxruntime
@@ -12,6 +13,8 @@ from PIL import Image
 
 from domains.errors import InputError
 from learning import onnx
+from learning.network import Network
+from learning.settings import Blueprint
 from orchestrator import load_results
 from orchestrator.deploy.bundle import Bundle
 from orchestrator.deploy.exporting import export
@@ -21,6 +24,7 @@ from orchestrator.store import Store
 from tests.deploy.plain import load_model
 from tests.shared import ROOT, shared
 
+CPU = torch.device("cpu")
 FILES = ["README.md", "bundle.json", "model.onnx", "weights.safetensors"]
 
 
@@ -87,6 +91,29 @@ def test_onnx_runtime_agrees_with_torch_on_real_scenes(bundle, domain):
         expected = model(images).numpy()
     np.testing.assert_allclose(logits, expected, atol=1e-3, rtol=1e-3)
     assert np.mean((logits > 0) == (expected > 0)) >= 0.999
+
+
+def test_onnx_pools_to_a_grid_at_any_size(tmp_path):
+    model = {"arch": "pspnet", "encoder": "resnet18"}
+    network = Network(Blueprint(model=model, bands=1, classes=3, precision="fp32"), CPU)
+    assert onnx.write_onnx(network, 1, 48, tmp_path / "m.onnx").dynamic
+    images = torch.randn(1, 1, 40, 104)
+    (logits,) = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(
+        None, {"image": images.numpy()}
+    )
+    np.testing.assert_allclose(logits, network.module.eval()(images).detach(), atol=1e-4)
+
+
+def test_a_model_whose_trace_holds_at_one_size_says_so(tmp_path):
+    class Fussy(torch.nn.Module):
+        requires_divisible_input_shape, encoder = False, SimpleNamespace(output_stride=1)
+
+        def forward(self, images):
+            return images * 2 if images.shape[2] <= 8 else images * 3
+
+    signature = onnx.write_onnx(SimpleNamespace(module=Fussy()), 1, 8, tmp_path / "m.onnx")
+    (image,) = onnxruntime.InferenceSession(tmp_path / "m.onnx").get_inputs()
+    assert (signature.dynamic, image.shape) == (False, ["batch", 1, 8, 8])
 
 
 def test_exporting_again_replaces_only_the_bundles_own_files(project, copy, no_onnx):
