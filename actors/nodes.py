@@ -12,7 +12,7 @@ Node = dict[str, Any]
 
 
 @ray.remote(num_cpus=0, max_calls=1, max_retries=0)
-def _answer(question: Callable[[], T]) -> T:
+def _answer(question: Callable[[], Any]) -> Any:
     return question()
 
 

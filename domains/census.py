@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from domains import IGNORE
 from domains.errors import InputError
 from domains.grid import batches
-from domains.labels import IGNORE, count_values
+from domains.labels import count_values
 from domains.parallel import Progress, in_order
 from domains.patches import labelled_cells
 from domains.reader import Findings, Reader, Reading

@@ -8,11 +8,9 @@ import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
-from pathlib import Path
-
-from platformdirs import user_cache_path
 
 from domains import files, idd
+from domains.cache import cache_folder
 from domains.errors import InputError
 from domains.rasters import File, Header, read_header
 
@@ -73,7 +71,7 @@ def _is_settled(stamp: files.Stamp, now: int) -> bool:
 
 @contextmanager
 def _cache() -> Iterator[sqlite3.Connection]:
-    folder = Path(os.environ.get("KEEPSEG_CACHE") or user_cache_path("keepseg"))
+    folder = cache_folder()
     folder.mkdir(parents=True, exist_ok=True)
     with closing(sqlite3.connect(folder / _CACHE_NAME, timeout=2)) as database, database:
         database.execute("CREATE TABLE IF NOT EXISTS files (path PRIMARY KEY, stamp, facts)")

@@ -3,10 +3,12 @@
 import os
 import stat
 from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from io import BufferedReader
 from pathlib import Path
 from typing import NamedTuple
 
+from domains import remote
 from domains.errors import InputError
 
 
@@ -19,8 +21,18 @@ class Stamp(NamedTuple):
     inode: int
 
 
-def list_files(root: Path) -> list[str]:
+def locate(path: Path | str) -> str:
+    """The prefix of the paths under a folder or a URI, which the functions here then accept."""
+    return remote.mount(path) if isinstance(path, str) else str(path.absolute())
+
+
+def list_files(root: Path | str) -> list[str]:
     """The relative paths of all files under a folder, less hidden ones. Links are followed."""
+    if store := remote.holding(str(root)):
+        return sorted(
+            name for name in store.sizes_and_times if not any(map(_hidden, name.split("/")))
+        )
+    root = Path(root)
     if not root.is_dir():
         cause = "is a file, not a folder" if root.exists() else "does not exist"
         raise InputError(f"{root} {cause}. Set `path` to the folder that holds the data.")
@@ -36,7 +48,7 @@ def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[str]:
     except OSError as error:
         raise _unreadable(str(folder), error) from error
     for entry in entries:
-        if entry.name.startswith(".") or entry.name in ("__MACOSX", "@eaDir", "lost+found"):
+        if _hidden(entry.name):
             continue
         if entry.is_dir():
             yield from _walk(Path(entry.path), f"{prefix}{entry.name}/", above | {real})
@@ -44,7 +56,14 @@ def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[str]:
             yield prefix + entry.name
 
 
+def _hidden(name: str) -> bool:
+    return name.startswith(".") or name in ("__MACOSX", "@eaDir", "lost+found")
+
+
 def stamp(path: str) -> Stamp:
+    if store := remote.holding(path):
+        size, modified = store.size_and_time(path)
+        return Stamp(size, modified, modified, 0)
     try:
         facts = os.stat(path)  # noqa: PTH116  (building a Path takes longer than the call)
     except OSError as error:
@@ -55,6 +74,8 @@ def stamp(path: str) -> Stamp:
 
 
 def open_file(path: str) -> BufferedReader:
+    if store := remote.holding(path):
+        return store.open(path)
     try:
         return Path(path).open("rb")
     except OSError as error:
@@ -64,6 +85,14 @@ def open_file(path: str) -> BufferedReader:
 def gdal_name(path: str) -> str:
     """The name under which GDAL opens a file itself, to read it by windows."""
     return str(Path(path).absolute())
+
+
+@contextmanager
+def on_disk(path: str) -> Iterator[str]:
+    """`gdal_name` for a file that may have to be fetched first."""
+    store = remote.holding(path)
+    with store.fetched(path) if store else nullcontext(path) as local:
+        yield gdal_name(local)
 
 
 def _unreadable(path: str, error: OSError) -> InputError:

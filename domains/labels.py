@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from domains import IGNORE
 from domains.errors import InputError
 from domains.rasters import File, Pixels
 from domains.settings import COLOUR, NUMBER
 
-IGNORE = 255
 TRANSPARENT = 1 << 24  # the code after the last colour
 GREY = 0x010101  # a grey level times this is its colour
 
@@ -205,3 +205,10 @@ def _refuse_undeclared(file: File, strays: np.ndarray, coloured: bool) -> None:
         listed += f" and {len(values) - len(keys)} more"
         fix += " If the mask was resized or smoothed, export it again with nearest neighbour."
     raise InputError(f"{file.path} holds mask values that no class declares: {listed}. {fix}")
+
+
+def class_table(classes: Sequence[int]) -> np.ndarray:
+    """A lookup that sends mask value i to `classes[i]`, and every other value to `IGNORE`."""
+    table = np.full(IGNORE + 1, IGNORE, np.uint8)
+    table[: len(classes)] = classes
+    return table

@@ -4,13 +4,12 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from domains import folders
 from domains.datasets import DATASETS
 from domains.datasets.declaration import Variant, map_legend
 from domains.errors import InputError
-from domains.files import list_files
+from domains.files import list_files, locate
 from domains.pairing import Entry, Pairing, pair
 from domains.settings import Domain
 
@@ -21,7 +20,7 @@ Groups = Mapping[str | None, Pairing]
 class Layout:
     """Paths are relative to `root`. `domain` has the labels and bands that its format implies."""
 
-    root: Path
+    root: str
     domain: Domain
     groups: Groups
     notes: list[str] = field(default_factory=list)
@@ -29,7 +28,7 @@ class Layout:
 
 def find_layout(domain: Domain, classes: Sequence[str]) -> Layout:
     assert domain.path is not None
-    root = domain.path.absolute()
+    root = locate(domain.path)
     paths = list_files(root)
     if domain.format not in DATASETS:
         groups = _own_groups(root, paths, domain)
@@ -80,7 +79,7 @@ def match_dataset(
     return None
 
 
-def _own_groups(root: Path, paths: list[str], domain: Domain) -> Groups:
+def _own_groups(root: str, paths: list[str], domain: Domain) -> Groups:
     if domain.images or domain.masks:
         groups = folders.by_patterns(paths, domain.images or "**", domain.masks or "**/masks/**")
     else:

@@ -15,9 +15,8 @@ import numpy as np
 import rasterio
 from PIL import Image, PngImagePlugin
 
-from domains import files
+from domains import IGNORE, files
 from domains.errors import InputError
-from domains.labels import IGNORE
 from domains.rasters import MAX_WHOLE_PIXELS, File, Header, open_gdal
 from domains.windows import Window
 

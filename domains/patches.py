@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from domains import store
+from domains import IGNORE, store
 from domains.grid import Batch, Span, batches
-from domains.labels import IGNORE, count_values
+from domains.labels import count_values
 from domains.parallel import Progress
 from domains.reader import Findings, Reader
 from domains.scenes import Split

@@ -11,7 +11,7 @@ import shapely
 from rasterio import features, warp
 from rasterio.transform import Affine
 
-from domains.labels import IGNORE
+from domains import IGNORE
 from domains.masks import drafted, open_mask
 
 _STRIP_PIXELS = 2**22

@@ -140,9 +140,13 @@ def open_gdal(path: str, header: Header) -> Iterator[Any]:
     import rasterio
 
     warnings.filterwarnings("ignore", category=rasterio.errors.NotGeoreferencedWarning)
-    name = ("GTIFF_RAW:" if header.raw else "") + files.gdal_name(path)
+    prefix = "GTIFF_RAW:" if header.raw else ""
     try:
-        with rasterio.Env(**_GDAL_OPTIONS), rasterio.open(name, driver=header.driver) as dataset:
+        with (
+            files.on_disk(path) as name,
+            rasterio.Env(**_GDAL_OPTIONS),
+            rasterio.open(prefix + name, driver=header.driver) as dataset,
+        ):
             yield dataset
     except rasterio.errors.RasterioError as error:
         raise _damaged(path, error.__cause__ or error) from error

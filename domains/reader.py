@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from domains import idd, synthetic
+from domains import IGNORE, files, idd, synthetic
 from domains.datasets import DATASETS
 from domains.digests import ensure_unchanged
 from domains.errors import InputError
 from domains.imagery import Imagery
-from domains.labels import IGNORE, Decoded, LabelMap
+from domains.labels import Decoded, LabelMap
 from domains.parallel import in_order
 from domains.rasters import File, read_pixels
 from domains.scenes import Scene, Split
@@ -60,6 +60,8 @@ class Reader:
     def __init__(self, split: Split) -> None:
         domain = split.domain
         self.split, self.scale = split, domain.scale
+        if domain.path:
+            files.locate(domain.path)
         self.imagery = Imagery(domain.bands, domain.range, domain.nodata)
         if split.range_from:
             self.imagery = self.imagery.fitted(split.range_from)
@@ -101,7 +103,10 @@ class Reader:
                     mask[missing] = IGNORE
         else:
             look, size = str(self.split.domain.look), scene.region.right
-            drawn = synthetic.draw(look, scene.name, size, self.split.classes)
+            draw = (
+                synthetic.draw_street if self.split.domain.format == "streets" else synthetic.draw
+            )
+            drawn = draw(look, scene.name, size, self.split.classes)
             image, mask = (plane[source.slices] for plane in drawn)
         image = np.empty(0, self.dtype) if labels_only else zoom.smooth(image, window)
         return Reading(image, zoom.nearest(mask, window), moved, targets)
@@ -131,6 +136,7 @@ class Reader:
             "scenes": len(split.scenes),
             "patches": patches,
             "bands": split.bands,
+            "band_numbers": self.imagery.bands,
             "moved": findings.moved,
             "range": self.value_range,
             "notes": self.notes(findings.moved, seen),

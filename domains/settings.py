@@ -10,7 +10,9 @@ from pydantic import Field, PositiveInt, field_validator, model_validator
 from domains.datasets import DATASETS, canonical_format
 from domains.errors import InputError, suggest
 from domains.schema import Settings
+from domains.simulators.settings import StreetsOptions
 
+GENERATED = ("synthetic", "streets")
 SPLITS = ("train", "val", "test")
 MAX_CLASSES = 254  # A mask is one byte a pixel, less a value for "ignore" and one for "undeclared".
 NUMBER = re.compile(r"-?\d+")
@@ -27,7 +29,8 @@ class Domain(Settings):
     """One dataset in the sequence: where it lies and how it is read."""
 
     name: str = Field(min_length=1)
-    path: Path | None = None
+    path: Annotated[str, Field(pattern="://")] | Path | None = None
+    """A folder, or as text a URI."""
     format: str = "folder"
     variant: str | None = None
     images: str | None = None
@@ -48,7 +51,7 @@ class Domain(Settings):
     @classmethod
     def _resolve_synthetic_defaults(cls, given: Any) -> Any:
         """The name is in no key, so the look that it implies has to be written down."""
-        if isinstance(given, dict) and given.get("format") == "synthetic":
+        if isinstance(given, dict) and given.get("format") in GENERATED:
             defaults = {"look": given.get("name"), **_SYNTHETIC_DEFAULTS}
             return given | {key: value for key, value in defaults.items() if given.get(key) is None}
         return given
@@ -56,7 +59,7 @@ class Domain(Settings):
     @field_validator("format")
     @classmethod
     def _know_format(cls, name: str) -> str:
-        return name if name in ("folder", "synthetic") else canonical_format(name)
+        return name if name in ("folder", *GENERATED) else canonical_format(name)
 
     @field_validator("labels", mode="before")
     @classmethod
@@ -98,7 +101,9 @@ class Domain(Settings):
 
     @model_validator(mode="after")
     def _fit_format(self) -> Self:
-        if self.format == "synthetic":
+        if self.format == "streets":
+            StreetsOptions.of_look(str(self.look))
+        if self.format in GENERATED:
             unused: tuple[str, ...] = (*_FILE_KEYS, "bands", "range")
         elif self.path is None:
             raise ValueError("`path` is missing. Give the folder that holds the data.")

@@ -1,14 +1,14 @@
 """A contact sheet: scenes above the same scenes with their labels laid over them."""
 
-import colorsys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from domains import IGNORE
 from domains.errors import InputError
-from domains.labels import IGNORE
+from domains.masks import class_colours
 from domains.reader import Reader, Request
 from domains.scenes import Scene, Split
 from domains.windows import Window
@@ -24,7 +24,7 @@ def contact_sheet(
     domains: Mapping[str, Mapping[str, Split]], classes: Sequence[str]
 ) -> Image.Image:
     """Two rows for each domain, with scenes spread over each of its splits."""
-    colours = _colours(len(classes))
+    colours = class_colours(len(classes))
     legend = [*enumerate(classes), (IGNORE, "ignored")]
     top = _GAP + _LINE * -(-len(legend) // _LEGEND_COLUMNS)
     band = 2 * (_TILE + _GAP + _LINE)
@@ -47,14 +47,6 @@ def contact_sheet(
                 sheet.paste(overlay, (x, y + 2 * _LINE + _TILE + _GAP))
                 x += _TILE + _GAP
     return sheet
-
-
-def _colours(count: int) -> np.ndarray:
-    """Hues a golden angle apart, so that neighbouring classes differ. Ignored pixels are black."""
-    colours = np.zeros((256, 3), np.uint8)
-    for number in range(1, count):
-        colours[number] = np.multiply(colorsys.hsv_to_rgb((number - 1) * 0.618 % 1, 1, 1), 255)
-    return colours
 
 
 def _views(split: Split, colours: np.ndarray) -> list[tuple[Scene, Image.Image, Image.Image]]:

@@ -12,7 +12,7 @@ from domains.layout import Layout, find_layout
 from domains.pairing import Pair, Pairing, natural_order
 from domains.rasters import File
 from domains.scenes import Scene, Split
-from domains.settings import SPLITS, Domain
+from domains.settings import GENERATED, SPLITS, Domain
 from domains.windows import Window
 
 __all__ = ["Split", "find_splits", "search_splits"]
@@ -40,7 +40,7 @@ def search_splits(
 ) -> tuple[dict[str, Split], list[str]]:
     """As `find_splits`, but it gives the sound scenes, and every problem with the others."""
     domain.check(classes)
-    if domain.format == "synthetic":
+    if domain.format in GENERATED:
         return {name: _generated(domain, classes, name) for name in SPLITS if name in wanted}, []
     search = _Search(find_layout(domain, classes), data_seed)
     domain = search.layout.domain
@@ -94,7 +94,7 @@ class _Search:
         }
         if None in self.groups and len(self.groups) > 1:
             self.problems += [
-                f"{layout.root / path} is in no split folder, though other files are. Move it "
+                f"{layout.root}/{path} is in no split folder, though other files are. Move it "
                 "into `train/`, `val/` or `test/`."
                 for path in self.groups.pop(None).paths()
             ]
@@ -134,13 +134,13 @@ class _Search:
         """Unpaired files are problems, unless the dataset is known to have some to skip."""
         root = self.layout.root
         for clash in group.ambiguous:
-            names = ", ".join(str(root / path) for path in clash)
+            names = ", ".join(f"{root}/{path}" for path in clash)
             self.problems.append(f"{names} all claim one scene. Keep one image and one mask.")
         if self.flawed:
             return group.lone_images + group.lone_masks
         for paths, lacking in ((group.lone_images, "mask"), (group.lone_masks, "image")):
             self.problems += [
-                f"{root / path} has no {lacking}. Add one of the same name, or remove the file."
+                f"{root}/{path} has no {lacking}. Add one of the same name, or remove the file."
                 for path in paths
             ]
         return []

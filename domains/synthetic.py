@@ -12,6 +12,9 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw
 
+from domains.labels import class_table
+from domains.simulators.settings import StreetsOptions, match_classes
+
 Colour = tuple[int, int, int]
 Point = tuple[float, float]
 
@@ -67,6 +70,17 @@ def draw(look: str, scene: str, size: int, classes: Sequence[str]) -> tuple[np.n
     canvas.add_buildings(extra_kinds=len(numbers) - len(THINGS))
     canvas.add_trees()
     return canvas.photograph(), np.array(numbers, np.uint8)[np.asarray(canvas.things)]
+
+
+def draw_street(
+    look: str, scene: str, size: int, classes: Sequence[str]
+) -> tuple[np.ndarray, np.ndarray]:
+    """As `draw`, from the `streets` renderer. No simulator's frame has a seed this large."""
+    from domains.simulators.streets import Streets
+
+    seed = 2**32 + zlib.crc32(f"{look}/{scene}".encode())
+    image, mask = Streets(StreetsOptions.of_look(look)).render(seed, 0, size, size)
+    return image, class_table(match_classes(Streets.classes, classes, {}))[mask]
 
 
 def _class_numbers(classes: Sequence[str]) -> list[int]:

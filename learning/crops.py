@@ -5,7 +5,7 @@ from collections.abc import Collection
 import numpy as np
 from PIL import Image
 
-from domains.labels import IGNORE
+from domains import IGNORE
 from learning.data import Batch, Example, Examples, Rows, stack
 
 _SCALES = (0.75, 1.5)

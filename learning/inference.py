@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from domains.labels import IGNORE
+from domains import IGNORE
 from learning.crops import pad
 from learning.data import Batch, Example, Examples, Rows, stack
 from learning.metrics import patch_scores
@@ -82,8 +82,7 @@ def _confusions(
 
 def _batches(network: Network, examples: Iterable[Example]) -> Iterator[Batch]:
     """Runs of equal size, each example padded to sides that the model can take."""
-    module = network.module
-    stride = module.encoder.output_stride if module.requires_divisible_input_shape else 1
+    stride = network.side_multiple
     waiting: list[Example] = []
     for example in examples:
         height, width = (-(-side // stride) * stride for side in example[1].shape)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from domains.labels import IGNORE
+from domains import IGNORE
 from learning.settings import Train
 
 _FROM_SMP = {

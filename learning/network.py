@@ -54,8 +54,14 @@ class Network:
         self.passes: Counter[str] = Counter()
         """Images that went forward, and backward, through this network and its frozen copies."""
         rgb = blueprint.bands == 3
-        self._mean = torch.tensor(_RGB_MEAN if rgb else [_MEAN], device=device)
-        self._deviation = torch.tensor(_RGB_DEVIATION if rgb else [_DEVIATION], device=device)
+        self.mean = torch.tensor(_RGB_MEAN if rgb else [_MEAN], device=device)
+        self.deviation = torch.tensor(_RGB_DEVIATION if rgb else [_DEVIATION], device=device)
+
+    @property
+    def side_multiple(self) -> int:
+        """The model takes only sides that are multiples of this."""
+        module = self.module
+        return module.encoder.output_stride if module.requires_divisible_input_shape else 1
 
     def send(self, array: NDArray[Any]) -> Tensor:
         """Copy an array to the device in its own type, without waiting for the device."""
@@ -68,7 +74,7 @@ class Network:
         """N×H×W×bands integers as N×bands×H×W floats, which leaves them channels-last."""
         stored = self.send(patches)
         pixels = stored.float().div_(torch.iinfo(stored.dtype).max)
-        return pixels.sub_(self._mean).div_(self._deviation).permute(0, 3, 1, 2)
+        return pixels.sub_(self.mean).div_(self.deviation).permute(0, 3, 1, 2)
 
     def __call__(self, images: Tensor) -> Tensor:
         self.passes["forward"] += len(images)

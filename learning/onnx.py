@@ -15,7 +15,6 @@ from torch import Tensor, nn
 from torch.export import Dim
 
 from learning.network import Network
-from learning.sliding import side_multiple
 
 _INPUT, _OUTPUT, _OPSET = "image", "logits", 18
 _AXES = {0: "batch", 2: "height", 3: "width"}
@@ -38,7 +37,7 @@ def write_onnx(network: Network, bands: int, side: int, path: Path) -> Signature
             module.set_submodule(name, _PyramidLevel(layer.pool))
         elif type(layer) is nn.AdaptiveAvgPool2d and layer.output_size not in (1, (1, 1)):
             module.set_submodule(name, _GridPool(layer.output_size))
-    multiple, example = side_multiple(network), torch.zeros(2, bands, side, side)
+    multiple, example = network.side_multiple, torch.zeros(2, bands, side, side)
     program = _export_free(module, bands, side, multiple) or _export(module, example, axes=[0])
     shape = program.model.graph.inputs[0].shape
     program.rename_axes({str(shape[i]): name for i, name in _AXES.items() if shape.is_dynamic(i)})

@@ -5,9 +5,7 @@ from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-import numpy as np
-
-from domains.labels import IGNORE
+from domains.labels import class_table
 from domains.simulators import Simulator
 from learning.code import Code
 from learning.crops import crop
@@ -44,8 +42,7 @@ class SimulatedBatches:
             yield lambda number: self._batch(simulator, number)
 
     def _batch(self, simulator: Simulator, number: int) -> Batch:
-        table = np.full(IGNORE + 1, IGNORE, np.uint8)
-        table[: len(self.lookup)] = self.lookup
+        table = class_table(self.lookup)
         seed = int(self.dice.roll(Use.SIMULATOR).integers(2**31))
         rng = self.dice.roll(Use.SIMULATOR, 1 + number)
         frames = []

@@ -153,12 +153,6 @@ def classify(
         done, above = ready, [logits[:, -1:].clone()]
 
 
-def side_multiple(network: Network) -> int:
-    """The model takes only sides that are multiples of this."""
-    module = network.module
-    return module.encoder.output_stride if module.requires_divisible_input_shape else 1
-
-
 def _pixels_a_batch(device: torch.device) -> int:
     if device.type == "cuda":
         return _GPU_PIXELS

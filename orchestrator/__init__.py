@@ -5,6 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from domains.errors import InputError
+    from orchestrator.deploy.evaluating import evaluate
+    from orchestrator.deploy.exporting import export
+    from orchestrator.deploy.predicting import predict
     from orchestrator.errors import RunError
     from orchestrator.experiment import Experiment
     from orchestrator.results import Result, load_results
@@ -16,8 +19,11 @@ __all__ = [
     "InputError",
     "Result",
     "RunError",
+    "evaluate",
+    "export",
     "load_results",
     "plan",
+    "predict",
     "run",
     "search",
 ]
@@ -28,6 +34,9 @@ _HOMES = {
     "InputError": "domains.errors",
     "Result": "orchestrator.results",
     "RunError": "orchestrator.errors",
+    "evaluate": "orchestrator.deploy.evaluating",
+    "export": "orchestrator.deploy.exporting",
+    "predict": "orchestrator.deploy.predicting",
     "load_results": "orchestrator.results",
     "plan": "orchestrator.running",
     "run": "orchestrator.running",

@@ -14,11 +14,6 @@ from orchestrator.experiment.config import Config
 from orchestrator.experiment.validation import validate
 from orchestrator.stages import Simulation
 
-_NEEDS = {
-    "memory": ("scans", "rank", "epoch"),
-    "regularizer": ("consolidate", "penalty"),
-    "simulator": ("classes", "render", "close"),
-}
 _SERVER = {"host", "port", "traffic_port", "timeout"}
 
 
@@ -65,18 +60,6 @@ class Parts:
         classes = config.classes if ours else CITYSCAPES
         domain.check(classes)
         return domain, classes
-
-    def check(self) -> None:
-        """Build each part once, so that a wrong option is found before any training."""
-        for (slot, _), code in self.found.items():
-            with code.loaded() as make:
-                if missing := [name for name in _NEEDS[slot] if not hasattr(make, name)]:
-                    raise InputError(f"method.{slot}: {code.target} has no `{missing[0]}`. Add it.")
-                try:
-                    if slot != "simulator":  # which may hold a device or a connection
-                        make(**code.options)
-                except (TypeError, ValueError) as error:
-                    raise InputError(f"method.{slot}.options: {error}") from error
 
     def _attribute(self, code: Code, name: str) -> Any:
         if (code.target, name) not in self._attributes:

@@ -7,10 +7,10 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from domains.errors import redact
 from domains.settings import SPLITS
 from orchestrator.stages import Stage, ancestry, digest
 from orchestrator.store import FORMAT, Store
-from orchestrator.store.volume import redact
 
 if TYPE_CHECKING:
     from orchestrator.layout import Run

@@ -3,8 +3,10 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from domains.errors import InputError
+from orchestrator.checks import check
 from orchestrator.commands import announce
 from orchestrator.errors import RunError, explaining_a_full_disk
 from orchestrator.experiment import Experiment
@@ -15,6 +17,9 @@ from orchestrator.report import write_report
 from orchestrator.results import Result, results_of, write_tables
 from orchestrator.stages import Stage, Training, ancestry
 from orchestrator.store import Store
+
+if TYPE_CHECKING:
+    from orchestrator.work import Failure
 
 Source = Experiment | str | os.PathLike[str]
 
@@ -103,22 +108,9 @@ def unfinished(store: Store, stages: Iterable[Stage]) -> list[Stage]:
     return [stage for stage in stages if not (stage.key in marked and store.marker(stage.key))]
 
 
-def check(planner: Planner, stages: Iterable[Stage]) -> None:
-    """Try out the models and parts that these stages would train. With none, no torch loads."""
-    models = {
-        (stage.blueprint.model_dump_json(), stage.size, min(stage.train.batch_size, 2)): stage
-        for stage in stages
-        if isinstance(stage, Training)
-    }
-    if models:
-        from learning.check import check_model
-
-        for stage in models.values():
-            check_model(stage.blueprint, stage.size, stage.train.batch_size)
-        planner.parts.check()
-
-
-def _failed_runs(runs: list[Run], names: list[str], failures: dict) -> list[str]:
+def _failed_runs(
+    runs: list[Run], names: list[str], failures: dict[str, tuple[Stage, "Failure"]]
+) -> list[str]:
     lines = []
     for each, name in zip(runs, names, strict=True):
         if failed := [failures[goal.key] for goal in each.goals if goal.key in failures]:

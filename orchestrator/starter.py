@@ -78,7 +78,7 @@ def _guess_labels(keys: list[str]) -> dict[str, str]:
 
 def _entry(found: Survey, labels: dict[str, str], file: Path) -> str:
     domain = found.domain
-    assert domain.path is not None
+    assert isinstance(domain.path, Path)
     sizes = ", ".join(f"{count:,} {split}" for split, count in found.scenes.items())
     lines = [
         f"  - name: {_scalar(domain.name)}  # scenes: {sizes}",

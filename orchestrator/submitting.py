@@ -15,13 +15,12 @@ from typing import Any
 from ray.exceptions import AuthenticationError
 from ray.job_submission import JobStatus, JobSubmissionClient
 
-from domains.errors import InputError
+from domains.errors import InputError, redact
 from learning.code import Code
 from learning.method import PARTS
 from orchestrator.experiment import Experiment
 from orchestrator.experiment.config import Config
 from orchestrator.experiment.document import to_yaml
-from orchestrator.store.volume import redact
 
 
 class Job:

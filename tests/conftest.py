@@ -5,6 +5,8 @@ from hypothesis import settings
 
 # Arrow's S3 client would otherwise look for a cloud metadata address.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# ONNX Runtime would otherwise report to its makers, from the moment that it is imported.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.pop("RAY_ADDRESS", None)
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)

@@ -27,6 +27,6 @@ def canonical_format(name: str) -> str:
     """The registered spelling of a dataset's name."""
     spellings = {plain(known): known for known in DATASETS} | {"fbp": "five-billion-pixels"}
     if plain(name) not in spellings:
-        hint = suggest(name, ["folder", "synthetic", *DATASETS])
+        hint = suggest(name, ["folder", "synthetic", "streets", *DATASETS])
         raise InputError(f"unknown format '{name}'. {hint}")
     return spellings[plain(name)]

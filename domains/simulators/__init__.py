@@ -30,7 +30,6 @@ CITYSCAPES = (
     "motorcycle",
     "bicycle",
 )
-IGNORE = 255
 
 
 class Simulator(Protocol):

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field
 
+from domains import IGNORE
 from domains.errors import InputError, suggest
 from domains.schema import Settings
-from domains.simulators import IGNORE
 
 Place = Literal["city", "suburb", "country"]
 Light = Literal["day", "dusk", "night"]
@@ -29,6 +29,22 @@ class StreetsOptions(Settings):
     places: Annotated[tuple[Place, ...], _ONE_OR_MORE] = Field(get_args(Place), min_length=1)
     lights: Annotated[tuple[Light, ...], _ONE_OR_MORE] = Field(get_args(Light), min_length=1)
     weathers: Annotated[tuple[Weather, ...], _ONE_OR_MORE] = Field(get_args(Weather), min_length=1)
+
+    @classmethod
+    def of_look(cls, look: str) -> Self:
+        """The options that words such as `city-dusk` pin."""
+        kinds = {
+            "places": get_args(Place),
+            "lights": get_args(Light),
+            "weathers": get_args(Weather),
+        }
+        words, known = look.split("-"), [word for kind in kinds.values() for word in kind]
+        for word in set(words) - set(known):
+            raise ValueError(
+                f"`look` joins words with '-', and '{word}' is none. {suggest(word, known)}"
+            )
+        pinned = {key: [word for word in kind if word in words] for key, kind in kinds.items()}
+        return cls.model_validate({key: chosen for key, chosen in pinned.items() if chosen})
 
 
 class CarlaOptions(Settings):

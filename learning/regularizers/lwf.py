@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from domains.labels import IGNORE
+from domains import IGNORE
 from learning.data import Examples
 from learning.losses import Loss
 from learning.network import Network, Tensors, prefixed, section

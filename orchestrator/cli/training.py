@@ -66,10 +66,10 @@ def search(
 
     experiment = Experiment.load(file, overrides or [])
 
+    from domains.errors import redact
     from orchestrator import searching
     from orchestrator.console import plain
     from orchestrator.searching.outcome import Trial, describe_point
-    from orchestrator.store.volume import redact
 
     outcome = searching.search(experiment, out, address, restart)
     objective = experiment.search.objective

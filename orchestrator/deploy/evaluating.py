@@ -117,7 +117,7 @@ def _file_domain(
 
 
 def _is_flat(domain: Domain, bundle: Bundle) -> bool:
-    return domain.format != "synthetic" and None in find_layout(domain, bundle.classes).groups
+    return domain.path is not None and None in find_layout(domain, bundle.classes).groups
 
 
 def _find(domain: Domain, bundle: Bundle, name: str, data_seed: int) -> Split:

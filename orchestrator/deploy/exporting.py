@@ -50,8 +50,6 @@ def export(
 
 def _write_model(bundle: Bundle) -> dict[str, Any]:
     """Write the ONNX file, and return what another program must know to use the model."""
-    import numpy as np
-
     from learning.onnx import write_onnx
     from orchestrator.deploy.networks import load_network
 
@@ -60,8 +58,6 @@ def _write_model(bundle: Bundle) -> dict[str, Any]:
     onnx = write_onnx(network, bands, bundle.size, bundle.folder / ONNX)
     if not onnx.dynamic:
         say(f"This model's ONNX file takes only {bundle.size} × {bundle.size} pixels.")
-    extremes = np.array([0, 255], np.uint8).repeat(bands).reshape(2, 1, 1, bands)
-    black, white = network.standardise(extremes).flatten(1).double()
     return {
         "smp": {
             "arch": model.arch,
@@ -71,8 +67,8 @@ def _write_model(bundle: Bundle) -> dict[str, Any]:
             "classes": 1 if len(bundle.classes) == 2 else len(bundle.classes),
             **model.options,
         },
-        "mean": (black / (black - white)).round(decimals=5).tolist(),
-        "std": (1 / (white - black)).round(decimals=5).tolist(),
+        "mean": network.mean.double().expand(bands).round(decimals=5).tolist(),
+        "std": network.deviation.double().expand(bands).round(decimals=5).tolist(),
         "onnx": onnx._asdict(),
     }
 

@@ -93,7 +93,7 @@ def learned_domains(store: Store, record: Record) -> tuple[LearnedDomain, ...]:
         domain = LearnedDomain(
             name=name,
             scale=given["scale"],
-            bands=facts.get("band_numbers", given["bands"]),
+            bands=facts["band_numbers"],
             nodata=given["nodata"],
             range=facts["range"] if stretched else None,
         )

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from domains import IGNORE
 from domains.errors import InputError
-from domains.labels import IGNORE
 from domains.masks import TILE, Block, write_mask
 from domains.polygons import write_polygons
 from domains.rasters import File
@@ -18,7 +18,7 @@ from domains.strips import Strips, pixel_bytes, read_gaps, read_strips
 from domains.windows import Window, Zoom
 from learning.folding import streamline
 from learning.settings import Blueprint
-from learning.sliding import Axis, Slider, Taps, classify, side_multiple
+from learning.sliding import Axis, Slider, Taps, classify
 from orchestrator.deploy.bundle import LearnedDomain
 from orchestrator.deploy.networks import load_network
 from orchestrator.deploy.scenes import Task
@@ -90,7 +90,7 @@ class Segmenter:
         recipe = self.recipe
         sides = recipe.window, recipe.window
         if recipe.whole_frames and height * width <= _WHOLE_FRAME_PIXELS:
-            stride = side_multiple(self._slider.network)
+            stride = self._slider.network.side_multiple
             sides = height + -height % stride, width + -width % stride
         return Axis.over(height, sides[0], recipe.overlap), Axis.over(
             width, sides[1], recipe.overlap

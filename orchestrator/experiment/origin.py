@@ -73,8 +73,8 @@ class Origin:
         for key in ("model", "patch", "train"):
             if isinstance(document.get(key), dict) and isinstance(defaults.get(key), dict):
                 merged[key] = defaults[key] | document[key]
-        if only_tunes(tuning := document.get("method")) and "method" in defaults:
-            method = defaults["method"]
+        if only_tunes(document.get("method")) and "method" in defaults:
+            method, tuning = defaults["method"], document["method"]
             tuned = {slot: (method.get(slot) or {}) | part for slot, part in tuning.items()}
             merged["method"] = method | tuned
         return merged

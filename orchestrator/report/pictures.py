@@ -8,7 +8,7 @@ from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 from PIL import Image, ImageOps
 
-from domains.labels import IGNORE
+from domains import IGNORE
 from orchestrator.report import drawing, samples
 from orchestrator.report.comparisons import MOST_DOMAINS, Comparison, Setting, evenly
 from orchestrator.report.drawing import Chart, short

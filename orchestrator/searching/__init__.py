@@ -5,18 +5,18 @@ import tempfile
 import time
 from pathlib import Path
 
-from domains.errors import InputError
+from domains.errors import InputError, redact
+from orchestrator.checks import check
 from orchestrator.commands import Command, announce
 from orchestrator.console import say
 from orchestrator.errors import RunError, explaining_a_full_disk
 from orchestrator.experiment.document import to_yaml
 from orchestrator.report import write_report
-from orchestrator.running import Source, as_experiment, check, unfinished
+from orchestrator.running import Source, as_experiment, unfinished
 from orchestrator.searching.outcome import Outcome
 from orchestrator.searching.points import Space
 from orchestrator.searching.study import JOURNAL, Study
 from orchestrator.store import FORMAT, Store
-from orchestrator.store.volume import redact
 
 _SEARCH_FILES = (JOURNAL, "trials.parquet", "best.yaml", "search.json")
 

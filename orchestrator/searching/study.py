@@ -16,6 +16,7 @@ from optuna.distributions import (
     IntDistribution,
 )
 from optuna.storages.journal import JournalFileBackend, JournalStorage
+from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, Trial, TrialState
 
 from orchestrator.experiment.space import Distribution, Search
@@ -49,7 +50,7 @@ class Study:
         self._study = optuna.create_study(
             storage=JournalStorage(JournalFileBackend(str(self._journal))),
             study_name="keepseg",
-            directions=["maximize", "minimize"][: len(search.objective)],
+            directions=[StudyDirection.MAXIMIZE, StudyDirection.MINIMIZE][: len(search.objective)],
             load_if_exists=True,
         )
         if self._study.metric_names is None:

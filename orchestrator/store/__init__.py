@@ -18,8 +18,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from domains.cache import cache_folder, cached
 from domains.errors import InputError
-from orchestrator.store.cache import cache_folder, cached
 from orchestrator.store.volume import Disk, flush, open_volume
 
 FORMAT = 1
@@ -111,8 +111,8 @@ class Store:
                 if (self.marker(key) or {}).get("folder") != name:
                     self.volume.remove_folder(name)
         else:
-            cache_folder().parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=cache_folder().parent) as scratch:
+            cache_folder().mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=cache_folder()) as scratch:
                 folder = Path(scratch, uuid.uuid4().hex[:12])
                 folder.mkdir()
                 yield folder
@@ -151,7 +151,7 @@ class Store:
             self._verify(marker, folder)
 
         size = sum(file["size"] for file in files.values())
-        with cached(f"{key}-{Path(name).name}", size, cache_limit, fetch) as folder:
+        with cached(f"stages/{key}-{Path(name).name}", size, cache_limit, fetch) as folder:
             yield folder
 
     def _whole(self, marker: Marker) -> bool:

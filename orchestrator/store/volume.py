@@ -3,7 +3,6 @@
 import fcntl
 import json
 import os
-import re
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -15,16 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import fs
 
-from domains.errors import InputError
-
-_CREDENTIALS = re.compile(
-    r"(?<=://)[^\s]*?:[^\s]*@|(?<=[?&])[\w-]*(sig|token|key|secret)[\w-]*=[^&\s]+", re.I
-)
-
-
-def redact(text: str) -> str:
-    """The text without any credentials that a URI in it holds."""
-    return _CREDENTIALS.sub("", text)
+from domains.errors import InputError, redact
 
 
 def open_volume(location: str | os.PathLike[str]) -> "Volume":
@@ -34,7 +24,7 @@ def open_volume(location: str | os.PathLike[str]) -> "Volume":
     try:
         filesystem, root = fs.FileSystem.from_uri(location)
     except (OSError, ValueError) as error:
-        raise InputError(redact(f"{location}: {error}")) from None
+        raise InputError(f"{location}: {error}") from None
     if isinstance(filesystem, fs.LocalFileSystem):
         return Disk(Path(root))
     return Volume(location, filesystem, root.rstrip("/"))

@@ -16,11 +16,10 @@ from typing import Any
 import ray
 
 from actors.worker import Site
-from domains.errors import InputError
+from domains.errors import InputError, redact
 from orchestrator.experiment.config import Resources
 from orchestrator.stages import Stage
 from orchestrator.store import Store
-from orchestrator.store.volume import redact
 from orchestrator.work.desk import Desk
 
 _LIBRARIES = ("keepseg", "torch", "segmentation-models-pytorch", "timm", "numpy", "ray", "pyarrow")

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from domains.labels import IGNORE
+from domains import IGNORE
 from learning.data import Examples
 from learning.inference import confusion, predict
 from orchestrator.stages import Evaluate

@@ -1,5 +1,3 @@
-import os
-
 import numpy as np
 import pytest
 import torch
@@ -14,9 +12,6 @@ from orchestrator.stages import ancestry
 from orchestrator.store import Store
 from orchestrator.work import Job
 from tests.deploy.plain import picture, write_tiff
-
-# ONNX Runtime otherwise reports to Microsoft, from the moment that it is imported.
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 ODD_NAME = "<b>{deep}|[x]"
 EXPERIMENT = f"""

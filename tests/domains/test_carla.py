@@ -5,8 +5,9 @@ import sys
 import numpy as np
 import pytest
 
+from domains import IGNORE
 from domains.errors import InputError
-from domains.simulators import CITYSCAPES, IGNORE
+from domains.simulators import CITYSCAPES
 from domains.simulators.carla import Carla, ServerError
 from domains.simulators.settings import CarlaOptions
 from tests.domains import carla_stand_in

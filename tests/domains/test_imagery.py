@@ -3,8 +3,8 @@ import pytest
 import rasterio
 from PIL import Image, ImageOps
 
+from domains import IGNORE
 from domains.errors import InputError
-from domains.labels import IGNORE
 from tests.domains.making import UTM, fill, frames_of, noise, read_test, save, splits_of
 
 MASK = noise(1, (24, 32), 2)

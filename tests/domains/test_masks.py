@@ -3,8 +3,8 @@ import pytest
 from PIL import Image
 from rasterio.transform import Affine
 
+from domains import IGNORE
 from domains.errors import InputError
-from domains.labels import IGNORE
 from tests.domains.making import THREE, TWO, UTM, fill, frames_of, noise, read_test, save, splits_of
 
 COLOURS = np.array([(0, 0, 0), (255, 0, 0), (0, 0, 255)], np.uint8)

@@ -7,10 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from domains import grid
+from domains import IGNORE, grid
 from domains.errors import InputError
 from domains.frames import Frames, write_frames
-from domains.labels import IGNORE
 from domains.patches import Patches, write_patches
 from domains.settings import Cut, Domain, Patching
 from domains.splits import find_splits

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
+from domains import IGNORE
 from domains.errors import InputError
-from domains.simulators import CITYSCAPES, IGNORE
+from domains.simulators import CITYSCAPES
 from domains.simulators.carla import Carla
 from domains.simulators.settings import CarlaOptions, StreetsOptions, match_classes
 from domains.simulators.streets import Streets

@@ -9,12 +9,15 @@ from typing import get_args
 import numpy as np
 import pytest
 
+from domains.frames import Frames, write_frames
+from domains.settings import Domain
 from domains.simulators import CITYSCAPES
 from domains.simulators.settings import Light, Place, StreetsOptions, Weather
 from domains.simulators.streets import Streets, raster
 from domains.simulators.streets.camera import Camera
 from domains.simulators.streets.raster import FACE_BITS, Raster, depth_of
 from domains.simulators.streets.scene import LABEL, Scene
+from domains.splits import find_splits
 
 # NumPy only warns of a NaN or an overflow, which would reach a frame as wrong pixels.
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -151,3 +154,17 @@ def test_a_fence_labels_its_gaps_and_shows_what_is_behind_them():
 
     assert classes(drawn.outlined) == {LABEL["fence"]}
     assert classes(drawn.seen) == {LABEL["fence"], LABEL["wall"]}
+
+
+def test_streets_can_stand_as_domains(tmp_path):
+    def frames(look):
+        domain = Domain(name=look, format="streets", scenes=6, scene_size=48)
+        split = find_splits(domain, ["sky", "road", "other"], data_seed=0)["train"]
+        write_frames(split, tmp_path / look, limit=None, seed=None, threads=2)
+        return [np.stack(each) for each in zip(*Frames(tmp_path / look), strict=True)]
+
+    (day, masks), (night, _) = frames("city-day-clear"), frames("city-night")
+    assert day.mean() > night.mean()
+    assert set(np.unique(masks)) == {0, 1, 255}
+    with pytest.raises(ValueError, match="Did you mean 'night'"):
+        Domain(name="city-nigth", format="streets")

@@ -1,6 +1,7 @@
 """A key that leaves out a setting returns a wrong result in silence. So every field is walked."""
 
 import shutil
+from dataclasses import replace
 from typing import get_args
 
 import numpy as np
@@ -14,6 +15,7 @@ from orchestrator.experiment.config import Config
 from orchestrator.planner import Planner
 from orchestrator.stages import ancestry
 from tests import tiny
+from tests.shared import ROOT
 
 EVERY_PART = {"method": "er+lwf+sim", "pretrain": {"frames": 8}, "train__patience": 2}
 ONLINE = tiny.online(method="er+lwf")
@@ -139,8 +141,6 @@ def test_a_setting_changes_the_key(key):
 
 @pytest.mark.parametrize("name", OF_FILES)
 def test_how_files_are_read_changes_the_key(name, tmp_path):
-    from dataclasses import replace
-
     stage = planned(domains=[tiny.write_domain(tmp_path / "a", 0)]).columns[0].splits["train"]
     domain = stage.split.domain.model_copy(update={name: OF_FILES[name]})
     assert replace(stage, split=replace(stage.split, domain=domain)).key != stage.key
@@ -207,9 +207,24 @@ def test_keys_follow_content_and_not_paths(tmp_path):
 
 
 def test_the_examples_are_sound():
-    from tests.shared import ROOT
-
     files = sorted((ROOT / "examples").glob("*.yaml"))
     assert len(files) >= 6
     for file in files:
         assert Experiment.load(file).runs
+
+
+@pytest.mark.parametrize(
+    ("name", "runs", "stages"),
+    [("buildings", 108, 330), ("land-cover", 108, 330), ("driving", 180, 720)],
+)
+def test_the_papers_studies_can_be_planned(name, runs, stages, tmp_path):
+    """On generated domains, in place of the downloads."""
+    file = ROOT / f"examples/paper-{name}.yaml"
+    domains = [
+        {"name": d.name, "format": "synthetic"} for d in Experiment.load(file).config.domains
+    ]
+    overrides = [f"domains={domains}"]
+    if name == "driving":
+        overrides += ["grid.method.simulator=[null, carla, streets]"]
+    counted = plan(Experiment.load(file, overrides), tmp_path)
+    assert (counted.runs, counted.train_stages) == (runs, stages)

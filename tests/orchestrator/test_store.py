@@ -3,10 +3,9 @@ import threading
 
 import pytest
 
-from domains.errors import InputError
+from domains.cache import cached
+from domains.errors import InputError, redact
 from orchestrator.store import DamagedError, Store
-from orchestrator.store.cache import cached
-from orchestrator.store.volume import redact
 
 KEY = "train-" + "0" * 32
 
@@ -101,7 +100,7 @@ def test_the_cache_fetches_once_and_drops_only_what_is_not_in_use(tmp_path, monk
             fetched.append(name)
             (folder / "file").write_bytes(bytes(100))
 
-        return cached(name, 100, 250, fetch)
+        return cached(f"shelf/{name}", 100, 250, fetch)
 
     with entry("held") as held:
         for name in ("a", "a", "b", "c"):

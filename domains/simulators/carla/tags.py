@@ -5,8 +5,9 @@ import re
 import numpy as np
 from numpy.typing import NDArray
 
+from domains import IGNORE
 from domains.errors import InputError
-from domains.simulators import CITYSCAPES, IGNORE
+from domains.simulators import CITYSCAPES
 
 RENUMBERED_IN = (0, 9, 14)
 # Road lines have a tag of their own in both numberings: 24, and formerly 6.

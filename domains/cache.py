@@ -1,4 +1,4 @@
-"""A node's bounded copy of the stages that it has fetched from an object store."""
+"""A node's bounded copy of what it has fetched from an object store."""
 
 import fcntl
 import os
@@ -11,15 +11,16 @@ import platformdirs
 
 
 def cache_folder() -> Path:
-    return (
-        Path(os.environ.get("KEEPSEG_CACHE") or platformdirs.user_cache_dir("keepseg")) / "stages"
-    )
+    return Path(os.environ.get("KEEPSEG_CACHE") or platformdirs.user_cache_dir("keepseg"))
 
 
 @contextmanager
 def cached(name: str, size: int, limit: float, fetch: Callable[[Path], None]) -> Iterator[Path]:
-    """The entry's folder, fetched once for all the node's workers and kept while it is in use."""
-    root = cache_folder()
+    """The entry's folder, fetched once for all the node's workers and kept while it is in use.
+
+    `name` is `shelf/entry`, and `limit` bounds the bytes on that shelf.
+    """
+    root, name = (cache_folder() / name).parent, Path(name).name
     root.mkdir(parents=True, exist_ok=True)
     entry = root / name
     with (root / f"{name}.use").open("a") as in_use:

@@ -1,0 +1,61 @@
+"""Trying out models and parts before Ray starts, so that no training begins on a bad setting."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from importlib import metadata
+from typing import Any
+
+from domains.cache import cache_folder
+from domains.errors import InputError
+from learning.code import Code
+from orchestrator.planner import Planner
+from orchestrator.stages import Stage, Training, digest
+
+_NEEDS = {
+    "memory": ("scans", "rank", "epoch"),
+    "regularizer": ("consolidate", "penalty"),
+    "simulator": ("classes", "render", "close"),
+}
+_LIBRARIES = ("keepseg", "segmentation-models-pytorch", "timm", "torch")
+
+
+def check(planner: Planner, stages: Iterable[Stage]) -> None:
+    """Try what these stages would train. A pass is remembered, as torch is slow to load."""
+    trials: dict[str, Callable[[], None]] = {}
+    for stage in stages:
+        if isinstance(stage, Training):
+            shape = stage.blueprint.model_dump_json(), stage.size, min(stage.train.batch_size, 2)
+            trials[repr(shape)] = partial(_check_model, stage)
+    for (slot, _), code in planner.parts.found.items() if trials else ():
+        trials[repr((slot, code))] = partial(_check_part, slot, code)
+
+    versions = list(map(metadata.version, _LIBRARIES)) if trials else []
+    for name, trial in trials.items():
+        passed = cache_folder() / "checked" / digest([name, versions])
+        with suppress(OSError):
+            if passed.exists():
+                continue
+        trial()
+        with suppress(OSError):
+            passed.parent.mkdir(parents=True, exist_ok=True)
+            passed.touch()
+
+
+def _check_model(stage: Training) -> None:
+    from learning.check import check_model
+
+    check_model(stage.blueprint, stage.size, stage.train.batch_size)
+
+
+def _check_part(slot: str, code: Code) -> None:
+    make: Any
+    with code.loaded() as make:
+        for name in _NEEDS[slot]:
+            if not hasattr(make, name):
+                raise InputError(f"method.{slot}: {code.target} has no `{name}`. Add it.")
+        try:
+            if slot != "simulator":  # which may hold a device or a connection
+                make(**code.options)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"method.{slot}.options: {error}") from error
