@@ -15,6 +15,7 @@ from actors.worker import Address
 
 IDLE_SECONDS = 60.0
 _SURVEY_SECONDS = 2.0
+_LETTING_GO_SECONDS = 10.0
 _FAILED_STARTS = 8
 
 
@@ -23,7 +24,8 @@ class Member:
     actor: Any
     starting: ray.ObjectRef
     address: Address | None = None
-    idle_since: float | None = field(default=None)
+    idle_since: float | None = None
+    hired: float = field(default_factory=time.monotonic)
 
 
 class Crew:
@@ -50,7 +52,8 @@ class Crew:
         while len(self.members) < min(wanted, self._room):
             actor = self._hire()
             self.members.append(Member(actor, actor.address.remote()))
-        stale = [m for m in self.members if m.idle_since and now - m.idle_since > IDLE_SECONDS]
+        spare = [*self.starting, *self.idle]
+        stale = [m for m in spare if now - (m.idle_since or m.hired) > IDLE_SECONDS]
         for member in stale[: max(0, len(self.members) - wanted)]:
             self.dismiss(member)
 
@@ -70,6 +73,10 @@ class Crew:
         ray.kill(member.actor)
 
     def close(self) -> None:
+        if busy := [
+            m.actor.let_go.remote() for m in self.members if m.address and not m.idle_since
+        ]:
+            ray.wait(busy, num_returns=len(busy), timeout=_LETTING_GO_SECONDS)
         for member in list(self.members):
             self.dismiss(member)
 

@@ -30,9 +30,6 @@ class Simulator:
     def close(self) -> None:
         self._stack.close()
 
-    def __ray_shutdown__(self) -> None:
-        self.close()
-
 
 class Feed:
     """Numbered batches, each ordered from the actors some steps before it is needed."""
@@ -62,16 +59,23 @@ class Simulators:
 
     def __init__(self) -> None:
         self._actors: list[Any] = []
+        self._in_use: list[Any] = []
 
     @contextmanager
     def feed(self, supply: Supply, count: int) -> Iterator[Feed]:
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         while len(self._actors) < count:
             self._actors.append(Simulator.options(scheduling_strategy=here).remote())  # type: ignore[attr-defined]
-        actors, self._actors = self._actors[:count], self._actors[count:]
+        self._in_use, self._actors = self._actors[:count], self._actors[count:]
         try:
-            yield Feed(actors, supply)
+            yield Feed(self._in_use, supply)
         finally:
+            self.close()
+
+    def close(self) -> None:
+        """Have the simulators in use release what they hold, such as a live server."""
+        actors, self._in_use = self._in_use, []
+        if actors:
             # Failing to close takes nothing from the stage, and must not hide why it failed.
             try:
                 ray.get([actor.close.remote() for actor in actors])

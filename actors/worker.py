@@ -46,3 +46,8 @@ class Worker:
     def fraction(self) -> float:
         """How far the present job has come. Answered beside it, on another thread."""
         return self.site.fraction
+
+    @ray.method(concurrency_group="watch")
+    def let_go(self) -> None:
+        """Called before an interrupted job's actor is killed."""
+        self.site.simulators.close()

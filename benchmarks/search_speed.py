@@ -2,42 +2,64 @@
 
     python benchmarks/search_speed.py EXPERIMENT.yaml [KEY=VALUE ...]
 
-The independent runs are given what a careful user would give them: one for each core at a time,
-on one Ray that is already up, and scored on validation splits.
+Both use every core, with one thread to a trainer, and are scored on validation splits. The
+independent runs are separate commands, one on each core at a time.
 """
 
 import os
+import subprocess
 import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from queue import SimpleQueue
 
-from actors.cluster import connect
-from orchestrator import Experiment, run, search
+import pyarrow.parquet as pq
+
+from orchestrator import load_results
+from orchestrator.store import Store
+
+KEEPSEG = Path(sys.executable).with_name("keepseg")
 
 
-def main(file: str, overrides: list[str], scratch: Path) -> None:
-    experiment = Experiment.load(file, [*overrides, "resources.cpus=1"])
+def work(out: Path) -> float:
+    """The seconds that a folder's stages took, which leaves out all start-up."""
+    store = Store(out)
+    return sum(marker["seconds"] for marker in map(store.finished, store.keys()))
 
-    def alone(number: int) -> float:
-        document = experiment.document_at(outcome.trials[number].point) | {"score_on": "val"}
-        return run(Experiment(document), scratch / str(number))[0].final
 
-    with connect():
-        started = time.perf_counter()
-        outcome = search(experiment, scratch / "search")
-        searched = time.perf_counter() - started
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
-            finals = list(pool.map(alone, range(len(outcome.trials))))
-        independent = time.perf_counter() - started - searched
+def main(arguments: list[str], scratch: Path) -> None:
+    arguments = [*arguments, "resources.cpus=1"]
+    started = time.perf_counter()
+    subprocess.run([KEEPSEG, "search", *arguments, "--out", scratch / "search"], check=True)
+    searched = time.perf_counter() - started
+    trials = pq.read_table(scratch / "search/trials.parquet").to_pylist()
 
-    pruned = sum(trial.state == "pruned" for trial in outcome.trials)
-    print(f"Search: {searched:.0f} s, winner {outcome.best.value:.2f}, {pruned} trials pruned")
+    cores: SimpleQueue[int] = SimpleQueue()
+    for core in os.sched_getaffinity(0):
+        cores.put(core)
+
+    def alone(trial: dict) -> tuple[float, float]:
+        point = [f"{key}={value}" for key, value in trial.items() if "." in key]
+        core, out = cores.get(), scratch / str(trial["trial"])
+        command = [KEEPSEG, "run", *arguments, *point, "score_on=val", "--out", out]
+        subprocess.run(["taskset", "-c", str(core), *command], check=True, capture_output=True)
+        cores.put(core)
+        return load_results(out)[0].final, work(out)
+
+    with ThreadPoolExecutor(cores.qsize()) as pool:
+        finals, works = zip(*pool.map(alone, trials), strict=True)
+    independent = time.perf_counter() - started - searched
+
+    winner = max(trial["value"] for trial in trials if trial["state"] == "complete")
+    pruned = sum(trial["state"] == "pruned" for trial in trials)
+    print(f"Search: {searched:.0f} s, winner {winner:.2f}, {pruned} trials pruned")
     print(f"Independent: {independent:.0f} s, best {max(finals):.2f}")
-    print(f"The search takes {searched / independent:.0%} of the time")
+    shares = searched / independent, work(scratch / "search") / sum(works)
+    print("The search takes {:.0%} of the time, and does {:.0%} of the work".format(*shares))
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        main(sys.argv[1], sys.argv[2:], Path(folder))
+        main(sys.argv[1:], Path(folder))

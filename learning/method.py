@@ -3,12 +3,14 @@
 import math
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, JsonValue, model_validator
 
 from domains.errors import suggest
 from domains.schema import Settings
+
+_Side = Annotated[int, Field(ge=8, le=8192)]
 
 PARTS = ("memory", "regularizer", "simulator")
 BASELINES = ("finetune", "single", "joint")
@@ -123,7 +125,7 @@ class Source(Part):
 
     name: str = "streets"
     classes: dict[str, str] = Field(default_factory=dict)
-    frame: tuple[int, int] | None = None
+    frame: tuple[_Side, _Side] | None = None
     """Height and width of a rendered frame, before it is scaled and cropped as real ones are."""
 
 

@@ -83,7 +83,7 @@ def train_offline(
             scores = [score(confusion(network, split)) for split in validation]
             history.scores.append(float(np.mean(scores)))
             observe(history.steps, {"validation": history.scores[-1]})
-            if history.epochs_since_best == 0:
+            if history.scores[-1] == max(history.scores):  # of equals, the one trained longest
                 best = network.weights()
 
     if best:

@@ -136,10 +136,9 @@ class Scheduler:
 
     def _dispatch(self) -> None:
         for crew, ready in self._ready.items():
-            idle, deferred = crew.idle, []
-            busy = len(crew.members) - len(crew.starting) - len(idle)
+            busy = len(crew.members) - len(crew.starting) - len(crew.idle)
             crew.staff(busy + len(ready))
-            idle = crew.idle
+            idle, deferred = crew.idle, []
             while ready and idle:
                 entry = heapq.heappop(ready)
                 task = entry[2]

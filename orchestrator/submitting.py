@@ -18,6 +18,7 @@ from ray.job_submission import JobStatus, JobSubmissionClient
 from domains.errors import InputError, redact
 from learning.code import Code
 from learning.method import PARTS
+from orchestrator.errors import RunError
 from orchestrator.experiment import Experiment
 from orchestrator.experiment.config import Config
 from orchestrator.experiment.document import to_yaml
@@ -72,7 +73,7 @@ def submit(
     # This machine's scripts come last, for a cluster that shares its disk but not its PATH.
     path = f'PATH="$PATH":{shlex.quote(sysconfig.get_path("scripts"))}'
     entrypoint = shlex.join(["keepseg", *command, "experiment.yaml", "--out", out])
-    logging.getLogger("ray").setLevel(logging.WARNING)
+    logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.WARNING)
     with tempfile.TemporaryDirectory() as scratch, _explaining(address):
         Path(scratch, "experiment.yaml").write_text(document, encoding="utf-8")
         for name, source in _own_modules(experiment).items():
@@ -117,3 +118,5 @@ def _explaining(address: str) -> Iterator[None]:
             f"Cannot reach {redact(address)} ({type(error).__name__}). Check the address. "
             "`ray dashboard cluster.yaml` forwards the dashboard to this machine."
         ) from None
+    except RuntimeError as error:
+        raise RunError(f"{redact(address)} did not take the request: {error}") from None

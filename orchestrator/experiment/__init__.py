@@ -148,6 +148,8 @@ def _axes(grid: Any) -> dict[str, list[Any]]:
     for key, values in axes.items():
         if not isinstance(values, list | tuple) or not values:
             raise InputError(f"grid.{key}: give a list of one value or more, as in [{values}].")
+        if key.partition(".")[0] in ("resources", *_NOT_OF_A_RUN):
+            raise InputError(f"grid.{key}: all the runs share this. Set it outside the grid.")
     if (count := math.prod(map(len, axes.values()))) > MAX_RUNS:
         raise InputError(f"grid: it has {count:,} runs, and {MAX_RUNS:,} is the most. Split it.")
     return axes

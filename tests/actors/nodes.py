@@ -84,6 +84,7 @@ def serve():
         from ray.cluster_utils import Cluster
 
         head = {"include_dashboard": False, "dashboard_port": free_port(), **json.loads(input())}
+        head["dashboard_agent_listen_port"] = free_port()
         cluster, nodes = Cluster(initialize_head=True, head_node_args=head), {}
         try:
             ray.init(cluster.address, log_to_driver=False)

@@ -39,12 +39,13 @@ def test_the_other_launchers_parse():
     assert subprocess.run(["bash", "-n", ROOT / "examples/clusters/slurm.sh"]).returncode == 0
 
 
-class TestJobs:
-    @pytest.fixture(scope="class")
-    def head(self):
-        with Nodes(num_cpus=2, num_gpus=1, include_dashboard=True) as nodes:
-            yield nodes
+@pytest.fixture(scope="class")
+def head():
+    with Nodes(num_cpus=2, num_gpus=1, include_dashboard=True) as nodes:
+        yield nodes
 
+
+class TestJobs:
     @staticmethod
     def submit(head, file, out, *more, **env):
         env = {"RAY_AUTH_TOKEN": head.env["RAY_AUTH_TOKEN"]} | env

@@ -3,6 +3,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+import safetensors.torch
 
 from learning.data import Arrays, Batch, Dice
 from learning.inference import confusion
@@ -117,8 +118,12 @@ def test_each_frame_arrives_once_for_exactly_n_steps(regularizer):
     assert learner.log == [batch for batch in arrivals for _ in range(3)]
     assert sorted(frame for (batch,) in arrivals for frame in set(batch)) == list(range(11))
     assert position.reservoir.rows == []
-    # No frame is in a checkpoint: another stream leaves one of the very same size.
-    assert abs(len(checkpoints.written[-1]) - len(checkpoints.written[2])) < 100
+    # Beside its own small notes, a checkpoint holds only what is shaped like the model's weights.
+    shapes = {value.shape for value in learner.network.weights().values()}
+    saved = safetensors.torch.load(checkpoints.written[-1])
+    others = {name for name, value in saved.items() if value.shape not in shapes}
+    assert others <= {"json", "cpu", "learner/held/seen"}
+    assert len(saved["json"]) < 300
 
 
 def test_replay_draws_only_on_earlier_batches():

@@ -100,6 +100,19 @@ def test_killed_at_five_moments_it_ends_as_if_never_killed(undisturbed, tmp_path
     assert not list(tmp_path.glob("stages/*/checkpoint"))
 
 
+@pytest.mark.usefixtures("cluster")
+def test_a_killed_online_run_resumes_to_the_same_matrix(tmp_path):
+    changes = tiny.online(
+        method="er+lwf+sim", method__regularizer__every=2, train__steps_per_batch=12
+    )
+    file = tiny.write_experiment(tmp_path / "e.yaml", **changes, resources__checkpoint_seconds=0.1)
+    out = tmp_path / "killed"
+    process = tiny.start("run", file, "--out", out)
+    tiny.wait_for(lambda: tiny.trained(out) and any(out.glob("stages/*/checkpoint")), process)
+    tiny.kill_tree(process)
+    assert run(file, out)[0].matrix == run(file, tmp_path / "whole")[0].matrix
+
+
 def test_two_commands_share_one_folder(undisturbed, tmp_path):
     file, _, matrices = undisturbed
     processes = [tiny.start("run", file, "--out", tmp_path) for _ in range(2)]

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from domains.errors import InputError
-from orchestrator import RunError, load_results, plan, run, upkeep
+from orchestrator import Experiment, RunError, export, load_results, plan, run, upkeep
 from orchestrator.records import read_records
 from orchestrator.store import Store
 from tests import tiny
@@ -73,10 +73,21 @@ def test_a_finished_experiment_needs_no_cluster(grid, monkeypatch):
     assert run(experiment, out) == results
 
 
-@pytest.mark.parametrize(("method", "seed"), [("ewc", 1), ("lwf", 2), ("er", 0)])
+@pytest.mark.parametrize(("method", "seed"), [("finetune", 2), ("ewc", 1), ("lwf", 2), ("er", 0)])
 def test_a_cell_equals_the_same_run_made_alone(grid, method, seed, tmp_path):
     (alone,) = run(tiny.experiment(domains=FOUR, method=method, seed=seed), tmp_path)
     assert alone.matrix == grid[2][METHODS.index(method) * 3 + seed].matrix
+
+
+def test_a_scan_in_parts_gives_the_same_pool(grid, tmp_path, monkeypatch):
+    monkeypatch.setattr("orchestrator.layout._BYTES_A_SCAN", 3000)
+    run(tiny.experiment(domains=FOUR[:1]), tmp_path)
+    assert len(list(tmp_path.glob("markers/scan-*"))) > 16  # so some parts are empty
+    (picks,) = (pq.read_table(file) for file in tmp_path.glob("stages/select-*/*/picks.parquet"))
+    whole = Store(grid[1])
+    second = read_records(whole)[12]["trainings"][1]
+    with whole.open(whole.finished(second)["settings"]["pool"]["ranking"]) as folder:
+        assert picks["id"] == pq.read_table(folder / "picks.parquet")["id"]
 
 
 def test_adding_a_domain_trains_one_stage_and_clean_frees_only_what_is_unused(grid, tmp_path):
@@ -252,6 +263,11 @@ def test_online_methods_and_simulators(tmp_path):
     assert finetune.forward_transfer[1] == finetune.matrix[1][1] - finetune.matrix[0][1]
     assert (len(joint.matrix), joint.steps, joint.bwt) == (1, [2 * math.ceil(21 / 2)], None)
 
+    export(tmp_path / "out", tmp_path / "bundle", finetune.run, with_memory=True)
+    assert [file.stat().st_size for file in tmp_path.glob("bundle/carry/train-*/images.bin")] == [
+        0
+    ] * 3
+
     # The same frames for the same seed, however many actors render them.
     again = tiny.online(method="er+sim", method__memory__size=10, resources__simulators=2)
     assert run(tiny.experiment(**again), tmp_path / "again")[0].matrix == er.matrix
@@ -278,9 +294,6 @@ def test_pretraining_is_one_stage_for_all_methods(tmp_path):
     ids=["offline", "online"],
 )
 def test_carrying_on_from_a_bundle_equals_never_stopping(tmp_path, changes):
-    from orchestrator import Experiment
-    from orchestrator.deploy.exporting import export
-
     domains = [
         tiny.write_domain(tmp_path / "data" / name, seed) for seed, name in enumerate("abcd")
     ]
