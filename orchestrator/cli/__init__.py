@@ -40,6 +40,7 @@ for command in (
 def main() -> None:
     """Exits with 2 for a mistake in the input, and with 1 for work that failed."""
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app()
     except (ValueError, RunError) as error:

@@ -18,6 +18,8 @@ MAX_DEPTH = 32
 MAX_VALUES = 200_000
 
 _BARE_COLOUR = re.compile(r"(?:^|[{,])[ \t]*(#[0-9A-Fa-f]{6})[ \t]*:", re.MULTILINE)
+# In indentation, or after a key, a dash or a comma. Within a name it is only a character.
+_HARD_SPACE = re.compile(r"^(?:[^#\"'\n]*[-:,])? *\xa0", re.MULTILINE)
 # Under these, the rest of a dotted key is one key.
 _KEYED_BY_PATH = ("grid.", "search.space.")
 
@@ -58,6 +60,11 @@ def parse(text: str, source: str) -> Any:
                 f"{source}, line {text.count(chr(10), 0, start) + 1}: YAML takes {colour[1]} for "
                 f'a comment. Put the colour in quotes: "{colour[1]}".'
             )
+    if space := _HARD_SPACE.search(text):
+        raise InputError(
+            f"{source}, line {text.count(chr(10), 0, space.end()) + 1}: this has a no-break space, "
+            "as text copied from a web page does. Retype the line's spaces."
+        )
     yaml = YAML(typ="safe", pure=True)
     yaml.Constructor, yaml.max_depth = _Constructor, MAX_DEPTH
     try:

@@ -83,6 +83,8 @@ def test_a_file_as_users_save_it(load, saved):
         (CLEAN + "seed: {#3C1098: building}\n", "line 10: YAML takes #3C1098"),
         (CLEAN + "  lr: 0.1\n", 'line 10: found duplicate key "lr"'),
         (CLEAN.replace("  lr", "\tlr"), "tabs"),
+        (CLEAN.replace("  lr", "\xa0\xa0lr"), "line 9: this has a no-break space"),
+        (CLEAN.replace("path: ", "path:\xa0"), "line 4: this has a no-break space"),
         (CLEAN.replace("train:", "trian:"), "unknown key 'trian'. Did you mean 'train'"),
         (CLEAN + "  epocs: 3\n", "train: unknown key 'epocs'. Did you mean 'epochs'"),
         (CLEAN.replace("labels:", "lables:"), "domains.town: .*Did you mean 'labels'"),
