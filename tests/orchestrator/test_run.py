@@ -9,10 +9,12 @@ import pyarrow.parquet as pq
 import pytest
 
 from domains.errors import InputError
+from domains.simulators import CITYSCAPES
 from orchestrator import Experiment, RunError, export, load_results, plan, run, upkeep
 from orchestrator.records import read_records
 from orchestrator.store import Store
 from tests import tiny
+from tests.shared import ROOT, shared
 
 pytestmark = pytest.mark.usefixtures("cluster")
 
@@ -147,6 +149,35 @@ def test_later_domains_bring_new_classes_to_deeplab(tmp_path):
     (_, first), (kept, second) = result.class_iou
     assert first[2] == 0 < second[2]
     assert result.matrix[1][0] == pytest.approx((kept[0] + kept[1]) / 2)
+
+
+def test_land_cover_on_real_scenes(tmp_path):
+    """KITTI brings classes that CamVid never has, and Dubai has five in colour."""
+    shared("data")
+    small = [
+        "patch={size: 64, limit: 12}",
+        f"model={json.dumps(tiny.MODEL)}",
+        "train={epochs: 1, patience: 1}",
+    ]
+    names = json.dumps(CITYSCAPES)
+    driving = [*small, "setting=offline", "grid=null", "method=er-pass+lwf", f"classes={names}"]
+    driving += ["order=[camvid_day, kitti]", "domains.kitti.labels.22=terrain"]
+    file = ROOT / "examples/driving-small.yaml"
+    (result,) = run(Experiment.load(file, driving), tmp_path)
+    terrain = CITYSCAPES.index("terrain")
+    truth = Store(tmp_path).facts
+    camvid, kitti = (
+        truth(key)["confusion"] for key in read_records(Store(tmp_path))[0]["scores"][-1]
+    )
+    assert sum(camvid[terrain]) == 0 < sum(kitti[terrain])
+    assert result.memory == [6, 9]
+
+    colours = ["#3C1098", "#8429F6", "#6EC1E4", "#FEDD3A", "#E2A929"]
+    classes = ["building", "land", "road", "vegetation", "water"]
+    labels = dict(zip(colours, classes, strict=True)) | {"#9B9B9B": "ignore", "#000000": "ignore"}
+    dubai = {"name": "dubai", "path": shared("data/aerial/dubai"), "labels": labels}
+    (result,) = run(tiny.experiment(classes=classes, domains=[dubai], patch__limit=64), tmp_path)
+    assert None not in result.class_iou[0][0]
 
 
 PLUGIN = """
