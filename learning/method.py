@@ -148,6 +148,12 @@ class Method(Settings):
     regularizer: RegularizerSettings | None = None
     simulator: SimulatorSettings | None = None
 
+    @property
+    def is_self_contained(self) -> bool:
+        """Whether it names no module, folder or server of the user's."""
+        names = [self.name, *(part.name for slot in PARTS if (part := getattr(self, slot)))]
+        return not any(":" in name or name in ("frames", "carla") for name in names)
+
     @model_validator(mode="after")
     def _check_baseline(self) -> Self:
         if self.baseline and self.memory:

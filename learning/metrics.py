@@ -41,7 +41,7 @@ class Summary:
     bwt: float | None
     bwt_paper: float | None
     bwt_by_stage: list[float | None]
-    forward_transfer: list[float | None]
+    forward_transfer: list[float | None] | None
 
 
 def summarise(matrix: Sequence[Row], before: Row = ()) -> Summary:
@@ -53,20 +53,20 @@ def summarise(matrix: Sequence[Row], before: Row = ()) -> Summary:
     """
     first, final = len(matrix[-1]) - len(matrix), _mean(matrix[-1]) or 0.0
     if first and not before:
-        return Summary(final, None, None, None, [None], [None])
+        return Summary(final, None, None, None, [None], None)
     learned = [*before[:first], *(row[k] for k, row in enumerate(matrix, first))]
     changes = [
         [change for j in range(k) if (change := _minus(row[j], learned[j])) is not None]
         for k, row in enumerate(matrix, first)
     ]
-    earlier = [before or [None], *matrix[:-1]]
+    earlier = enumerate([before, *matrix[:-1]], first)
     return Summary(
         final=final,
         aia=_mean([_mean(row[: k + 1]) for k, row in enumerate(matrix, first)]),
         bwt=_mean(changes[-1]),
         bwt_paper=sum(changes[-1]) / (len(changes[-1]) + 1) if changes[-1] else None,
         bwt_by_stage=list(map(_mean, changes)),
-        forward_transfer=[_minus(learned[k], row[k]) for k, row in enumerate(earlier, first)],
+        forward_transfer=[_minus(learned[k], row[k]) for k, row in earlier if row] or None,
     )
 
 

@@ -18,7 +18,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from learning.data import Examples, Rows
-from learning.method import PARTS, Budget
+from learning.method import Budget, Method
 from orchestrator.records import Record
 from orchestrator.shelf import PICKS, POSITION, STATE, Shelf, save_examples
 from orchestrator.stages import Finished
@@ -88,7 +88,6 @@ def _sample(examples: Examples) -> Rows:
 def _settings(config: dict[str, Any]) -> dict[str, Any]:
     """The defaults for a file that starts from the bundle. They name no path, host or module."""
     settings = {key: config[key] for key in ("patch", "train", "seed", "data_seed")}
-    names = [config["method"][slot]["name"] for slot in PARTS if config["method"][slot]]
-    if not any(":" in name or name in ("frames", "carla") for name in names):
+    if Method.model_validate(config["method"]).is_self_contained:
         settings["method"] = config["method"]
     return settings

@@ -33,7 +33,7 @@ class Result:
     bwt: float | None
     bwt_paper: float | None
     bwt_by_stage: list[float | None]
-    forward_transfer: list[float | None]
+    forward_transfer: list[float | None] | None
     class_iou: list[list[list[float | None]]]
     """Indexed as `matrix`, and then by class."""
     steps: list[int]

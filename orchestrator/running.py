@@ -39,12 +39,11 @@ def plan(experiment: Source, out: str | os.PathLike[str]) -> Plan:
     experiment, store = as_experiment(experiment), Store(out)
     planner = Planner(experiment)
     runs = [planner.plan(config) for config in experiment.runs]
-    trainings = [
-        s for s in ancestry([t for r in runs for t in r.trainings]) if isinstance(s, Training)
-    ]
+    needed = ancestry([stage for each in runs for stage in each.trainings])
+    trainings = [stage for stage in needed if isinstance(stage, Training)]
     missing = unfinished(store, trainings)
     check(planner, missing)
-    unshared = sum(len(r.trainings) + bool(r.config.pretrain) for r in runs)
+    unshared = sum(len(each.trainings) + bool(each.config.pretrain) for each in runs)
     return Plan(len(runs), len(trainings), len(trainings) - len(missing), unshared)
 
 
@@ -72,30 +71,24 @@ def run(
     with explaining_a_full_disk(store.volume):
         store.create()
         with announce(store, "run") as command:
-            failures: list[str] = []
+            failures = {}
             if unfinished(store, goals):
                 from orchestrator.engine import advance, engine, read_data
 
                 with engine(command, experiment.config.resources, len(runs), address) as scheduler:
                     read_data(scheduler, goals)
-                    write_records(store, records)
+                    write_records(store, records)  # only now, since bad data replaces no run
                     scheduler.add(goals)
                     while scheduler.tasks:
                         advance(scheduler)
-                failures = _failed_runs(
-                    runs, [record["run"] for record in records], scheduler.failures
-                )
+                failures = scheduler.failures
             write_records(store, records)
             write_tables(store)
             write_report(store)
     results = results_of(store, records)
-    if failures:
-        lines = "".join(f"\n  {line}" for line in failures)
-        raise RunError(
-            f"{len(failures)} of {len(runs)} runs failed:{lines}\n"
-            f"The tracebacks are under failures/ in {store.volume}.",
-            results,
-        )
+    if lines := _failed_runs(runs, [record["run"] for record in records], failures):
+        heading = f"{len(lines)} of {len(runs)} runs failed (see {store.volume}/failures):"
+        raise RunError("\n  ".join([heading, *lines]), results)
     return results
 
 

@@ -76,17 +76,11 @@ def summary(results: Sequence[Result]) -> Table:
 
 
 def _varies(key: str, settings: list[dict[str, str]]) -> bool:
-    """A part's settings count only within one method: each regulariser has a λ of its own."""
-    values: dict[str, set[str]] = {}
+    """A part's settings are compared within one method, and a domain's within one order."""
+    scope = {"method": "method", "domains": "order"}.get(key.partition(".")[0], "")
+    values: dict[str | None, set[str | None]] = {}
     for each in settings:
-        within = (
-            each["method"]
-            if key.startswith("method.")
-            else each["order"]
-            if key.startswith("domains.")
-            else ""
-        )
-        values.setdefault(within, set()).add(each.get(key, ""))
+        values.setdefault(each.get(scope), set()).add(each.get(key))
     return key != "method" and any(len(found) > 1 for found in values.values())
 
 

@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeInt, model_validator
 
 from domains.errors import InputError
 from domains.schema import Settings
-from learning.method import PARTS, Method
+from learning.method import Method
 from orchestrator.deploy.bundle import Bundle
 from orchestrator.experiment.config import Config
 from orchestrator.experiment.document import Document
@@ -33,11 +33,9 @@ class Carry(Settings):
 
     @model_validator(mode="after")
     def _check_method(self) -> Self:
-        if "method" in self.settings:
-            method = Method.model_validate(self.settings["method"])
-            names = [part.name for slot in PARTS if (part := getattr(method, slot))]
-            if any(":" in name or name in ("frames", "carla") for name in [method.name, *names]):
-                raise ValueError("its method reaches outside the bundle.")
+        method = self.settings.get("method")
+        if method is not None and not Method.model_validate(method).is_self_contained:
+            raise ValueError("its method reaches outside the bundle.")
         return self
 
 

@@ -82,7 +82,10 @@ def _claim(command: Command, space: Space, restart: bool) -> None:
     """Trials compare only within one space, objective, dataset and set of other settings."""
     volume, search = command.store.volume, space.experiment.search
     if any(note["verb"] == "search" for note in command.others()):
-        raise InputError(f"{volume} has a search at work. Wait for it, or give another --out.")
+        raise InputError(
+            f"{volume} has a search at work. Wait for it, or give another --out. One that died on "
+            "another machine is given up after five minutes."
+        )
     if restart:
         aside = time.strftime("earlier-searches/%Y%m%d-%H%M%S")
         for name in [*(f"trials/{name}" for name in volume.files("trials")), *_SEARCH_FILES]:

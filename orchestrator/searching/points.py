@@ -93,13 +93,11 @@ def value_at(store: Store, run: Run, stage: int, objective: str) -> tuple[float,
 
 
 def _rows(run: Run, stage: int) -> list[list[Evaluate | None]]:
-    """The matrix up to this stage, under its `before` row, less what no objective reads."""
+    """The matrix up to this stage, under its `before` row, less the domains yet to come."""
     first = len(run.columns) - len(run.trainings)
-    rows = [
-        [*row[: first + i], *[None] * (stage + 1 - i)]
-        for i, row in enumerate([run.before, *run.scores[: stage + 1]])
-    ]
-    return rows if run.before else [[], *rows[1:]]
+    scores = enumerate(run.scores[: stage + 1])
+    before = [*run.before[:first], *[None] * (stage + 1)] if run.before else []
+    return [before, *([*row[: first + i + 1], *[None] * (stage - i)] for i, row in scores)]
 
 
 def most_kept(store: Store, run: Run) -> int:

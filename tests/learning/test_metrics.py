@@ -36,12 +36,13 @@ def test_summary_worked_by_hand():
     assert summary.bwt == -25
     assert summary.bwt_paper == pytest.approx(-50 / 3)
     assert summary.bwt_by_stage == [None, -20, -25]
-    assert summary.forward_transfer == [None, 60, 50]
+    assert summary.forward_transfer == [60, 50]
 
 
 def test_one_domain_has_no_transfer():
     summary = summarise([[42.0]])
     assert (summary.final, summary.aia, summary.bwt, summary.bwt_paper) == (42, 42, None, None)
+    assert summary.forward_transfer is None
 
 
 def test_a_bundles_domains_are_measured_from_its_own_scores():

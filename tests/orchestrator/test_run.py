@@ -291,7 +291,7 @@ def test_online_methods_and_simulators(tmp_path):
     assert finetune.steps == er.steps == [12, 12, 12]
     assert (finetune.memory, er.memory) == ([0, 0, 0], [7, 10, 10])
     assert (finetune.backward_passes, frames.backward_passes) == (36 * 2, 36 * 6)
-    assert finetune.forward_transfer[1] == finetune.matrix[1][1] - finetune.matrix[0][1]
+    assert finetune.forward_transfer[0] == finetune.matrix[1][1] - finetune.matrix[0][1]
     assert (len(joint.matrix), joint.steps, joint.bwt) == (1, [2 * math.ceil(21 / 2)], None)
 
     export(tmp_path / "out", tmp_path / "bundle", finetune.run, with_memory=True)
@@ -354,6 +354,10 @@ def test_carrying_on_from_a_bundle_equals_never_stopping(tmp_path, changes):
     assert not (tmp_path / "plain/carry").exists()
     with pytest.raises(InputError, match="--with-memory"):
         Experiment({**new, "start_from": "plain", "method": "er"}, tmp_path)
+    manifest = tmp_path / "again/carry/carry.json"
+    manifest.write_text(manifest.read_text().replace('"name": "er', '"name": "os:er'))
+    with pytest.raises(InputError, match="reaches outside the bundle"):
+        Experiment({**new, "start_from": "again"}, tmp_path)
     with pytest.raises(InputError, match="the bundle has model"):
         Experiment({**new, "start_from": "bundle", "model": {"encoder": "resnet18"}}, tmp_path)
     plain = Experiment(
