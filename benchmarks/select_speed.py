@@ -190,7 +190,8 @@ def actor_cost(size: int) -> tuple[float, int]:
         selector = Selector.options(runtime_env={"env_vars": threads}).remote()
         ray.get(selector.pick.remote(chunks[:1], 1))
         seconds = best_time(lambda: ray.get(selector.pick.remote(chunks, size // 2)))
-        return seconds, ray.get(selector.__ray_call__.remote(lambda _: peak_bytes()))
+        usage = selector.__ray_call__.remote(lambda _: resource.getrusage(resource.RUSAGE_SELF))
+        return seconds, ray.get(usage).ru_maxrss * 1024
 
 
 @app.command()
