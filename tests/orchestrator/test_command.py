@@ -64,7 +64,7 @@ def test_help_and_a_bad_file_load_no_heavy_library(tmp_path):
 def undisturbed(cluster, tmp_path_factory):
     root = tmp_path_factory.mktemp("undisturbed")
     file = tiny.write_experiment(
-        root / "e.yaml", grid=GRID, train__epochs=6, resources__checkpoint_seconds=0.1
+        root / "e.yaml", grid=GRID, train__epochs=6, resources__checkpoint_seconds=0.04
     )
     return file, root / "out", [result.matrix for result in run(file, root / "out")]
 
@@ -105,7 +105,7 @@ def test_a_killed_online_run_resumes_to_the_same_matrix(tmp_path):
     changes = tiny.online(
         method="er+lwf+sim", method__regularizer__every=2, train__steps_per_batch=12
     )
-    file = tiny.write_experiment(tmp_path / "e.yaml", **changes, resources__checkpoint_seconds=0.1)
+    file = tiny.write_experiment(tmp_path / "e.yaml", **changes, resources__checkpoint_seconds=0.04)
     out = tmp_path / "killed"
     process = tiny.start("run", file, "--out", out)
     tiny.wait_for(lambda: tiny.trained(out) and any(out.glob("stages/*/checkpoint")), process)
