@@ -106,6 +106,8 @@ def test_onnx_pools_to_a_grid_at_any_size(tmp_path):
 
 def test_a_model_whose_trace_holds_at_one_size_says_so(tmp_path):
     class Fussy(torch.nn.Module):
+        encoder = SimpleNamespace(output_stride=1)
+
         def forward(self, images):
             return images * 2 if images.shape[2] <= 8 else images * 3
 

@@ -6,10 +6,12 @@ import pytest
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
 from domains.errors import InputError
-from orchestrator import Experiment, RunError, load_results, plan, run, search, upkeep
+from orchestrator import Experiment, RunError, export, load_results, plan, run, search, upkeep
 from orchestrator.searching.outcome import Outcome, Trial
 from orchestrator.searching.points import Space
+from orchestrator.store import Store
 from tests import tiny
+from tests.actors.nodes import s3_bucket
 
 RATIO, LAMBDA = "method.memory.ratio", "method.regularizer.lambda"
 
@@ -104,6 +106,21 @@ def test_two_objectives_under_a_cap_and_a_diverged_trial(tmp_path):
         search(hopeless, tmp_path, restart=True)
     assert not (tmp_path / "best.yaml").exists()
     assert list(tmp_path.glob("earlier-searches/*/best.yaml"))
+
+
+@pytest.mark.usefixtures("cluster")
+def test_a_search_from_a_bundle_into_an_object_store(tmp_path):
+    run(tiny.experiment(order=["suburb", "desert"]), tmp_path / "out")
+    export(tmp_path / "out", tmp_path / "bundle", with_memory=True)
+    settings = {"start_from": "bundle", "domains": tiny.generated()[2:]}
+    with s3_bucket() as (_, uri):
+        outcome = search(
+            Experiment({**settings, "search": {"trials": 2, "objective": "bwt"}}, tmp_path),
+            uri("s"),
+        )
+        assert b"start_from" in Store(uri("s")).volume.read("best.yaml")
+        (scored,) = run(Experiment({**settings, "score_on": "val"}, tmp_path), uri("s"))
+    assert outcome.trials[0].value == scored.bwt != 0
 
 
 def test_the_front_and_the_smallest_memory_near_the_best():

@@ -82,6 +82,11 @@ def test_an_output_that_is_a_file_is_refused(tmp_path):
         Store(tmp_path / "file").create()
 
 
+def test_an_output_in_a_jobs_temporary_folder_is_refused(tmp_path):
+    with pytest.raises(InputError, match="would be lost"):
+        Store(tmp_path / "runtime_resources/working_dir_files/_ray_pkg_1/runs").create()
+
+
 def test_credentials_are_redacted():
     text = "cannot read s3://KEY:se/cr%2Bet@bucket/a?region=x, nor abfs://c/d?sv=1&sig=abc at all"
     assert redact(text) == "cannot read s3://bucket/a?region=x, nor abfs://c/d?sv=1& at all"
