@@ -42,11 +42,20 @@ class Volume:
         return redact(self.location)
 
     def read(self, name: str) -> bytes | None:
-        try:
-            with self.filesystem.open_input_stream(f"{self.root}/{name}", None) as stream:
-                return stream.read()
-        except (FileNotFoundError, NotADirectoryError):
-            return None
+        """Arrow asks an object's size and then reads that much, so one replaced between is cut."""
+        path = f"{self.root}/{name}"
+        while True:
+            try:
+                with self.filesystem.open_input_stream(path, None) as stream:
+                    content = stream.read()
+            except (FileNotFoundError, NotADirectoryError):
+                return None
+            except OSError:
+                if self.filesystem.get_file_info(path).type != fs.FileType.NotFound:
+                    raise
+                return None
+            if self.filesystem.get_file_info(path).size == len(content):
+                return content
 
     def write(self, name: str, content: bytes) -> None:
         with self.filesystem.open_output_stream(f"{self.root}/{name}", None) as stream:
@@ -110,6 +119,12 @@ class Disk(Volume):
     def __init__(self, path: Path) -> None:
         super().__init__(str(path), fs.LocalFileSystem(), str(path))
         self.path = path
+
+    def read(self, name: str) -> bytes | None:
+        try:
+            return (self.path / name).read_bytes()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
 
     def write(self, name: str, content: bytes) -> None:
         target = self.path / name

@@ -1,11 +1,13 @@
 import json
 import threading
+from types import SimpleNamespace
 
 import pytest
 
 from domains.cache import cached
 from domains.errors import InputError, redact
 from orchestrator.store import DamagedError, Store
+from tests.actors.nodes import s3_bucket
 
 KEY = "train-" + "0" * 32
 
@@ -68,6 +70,24 @@ def test_a_marker_cannot_lead_outside_the_store(store, tmp_path):
         f"markers/{KEY}.json", {"folder": "..", "files": {"private": {"size": 1}}}
     )
     assert store.marker(KEY) is None
+
+
+def test_an_object_replaced_while_it_is_read_comes_back_whole():
+    with s3_bucket() as (_, uri):
+        volume = Store(uri("out")).volume
+        volume.write("note", b"old")
+        real, replacements = volume.filesystem, [b"a longer one"]
+
+        def open_then_replace(*arguments):
+            stream = real.open_input_stream(*arguments)
+            if replacements:
+                Store(uri("out")).volume.write("note", replacements.pop())
+            return stream
+
+        volume.filesystem = SimpleNamespace(
+            open_input_stream=open_then_replace, get_file_info=real.get_file_info
+        )
+        assert volume.read("note") == b"a longer one"
 
 
 def test_a_newer_format_is_refused(store):
