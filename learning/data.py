@@ -72,6 +72,7 @@ class Use(IntEnum):
     MEMORY = 3
     REGULARIZER = 4
     SIMULATOR = 5
+    SETTLING = 6
 
 
 class Dice(NamedTuple):

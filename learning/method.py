@@ -16,9 +16,11 @@ PARTS = ("memory", "regularizer", "simulator")
 BASELINES = ("finetune", "single", "joint")
 
 MEMORIES = {
+    "balanced": "learning.memories.balanced:Balanced",
     "er": "learning.memories.er:ER",
     "er-pass": "learning.memories.er_pass:ERPass",
     "gain": "learning.memories.gain:Gain",
+    "keep": "learning.memories.keep:Keep",
     "random": "learning.memories.random:Random",
     "score": "learning.memories.score:Score",
 }
@@ -96,7 +98,8 @@ class MemorySettings(Budget, Part):
         if given.get("ratio") is not None and given.get("size") is not None:
             raise ValueError("give `ratio` or `size`, not both: set the other to null")
         unset = given.get("ratio") is None and given.get("size") is None
-        return {**given, "ratio": 0.5} if unset else given
+        usual = {"size": 400} if given.get("name") in ("balanced", "keep") else {"ratio": 0.5}
+        return {**given, **usual} if unset else given
 
     @property
     def budget(self) -> Budget:

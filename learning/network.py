@@ -2,15 +2,17 @@
 
 import copy
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
 import segmentation_models_pytorch as smp
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.optim.swa_utils import update_bn
 
 from learning.settings import Blueprint, Precision
+from learning.shortcuts import take_shortcuts
 
 Tensors = dict[str, Tensor]
 
@@ -47,6 +49,8 @@ class Network:
             classes=1 if blueprint.classes == 2 else blueprint.classes,
             **model.options,
         )
+        if device.type == "cpu":
+            take_shortcuts(module)
         self.module = module.to(device, memory_format=torch.channels_last)
         self.device = device
         self.classes = blueprint.classes
@@ -80,11 +84,33 @@ class Network:
         self.passes["forward"] += len(images)
         if torch.is_grad_enabled():
             self.passes["backward"] += len(images)
-        with torch.autocast(self.device.type, DTYPES[self.precision], self.precision != "fp32"):
+        with self._autocast():
             return self.module(images).float()
+
+    def settle(self, batches: Iterable[Tensor]) -> None:
+        """Make batch norm's statistics the plain mean over these batches. No weight changes."""
+
+        def counted() -> Iterator[Tensor]:
+            for images in batches:
+                self.passes["forward"] += len(images)
+                yield images
+
+        with self._autocast():
+            update_bn(counted(), self.module)
+
+    def _autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, DTYPES[self.precision], self.precision != "fp32")
 
     def weights(self) -> Tensors:
         return {name: value.clone() for name, value in self.module.state_dict().items()}
+
+    def blend_into(self, mean: Tensors, share: float) -> None:
+        """Move `mean` this share of the way to the present weights and statistics."""
+        for name, value in self.module.state_dict().items():
+            if value.is_floating_point():
+                mean[name].lerp_(value, share)
+            else:
+                mean[name].copy_(value)
 
     def load(self, weights: Mapping[str, Tensor]) -> Self:
         self.module.load_state_dict(dict(weights))

@@ -18,6 +18,8 @@ from learning.step import Learner
 Epoch = Callable[[np.random.Generator], Sequence[Sequence[Rows]]]
 """Lays out an epoch: for each step, the rows of each of its batches."""
 
+_BATCHES_TO_SETTLE = 40
+
 
 @dataclass
 class History:
@@ -43,6 +45,7 @@ def train_offline(
     epoch: Epoch,
     *,
     size: int,
+    stale_below: int = 0,
     validation: Sequence[Examples],
     simulated: Callable[[int], Batch] | None,
     dice: Dice,
@@ -50,7 +53,11 @@ def train_offline(
     observe: Callable[[int, dict[str, float]], None],
     progress: Callable[[int, int], None],
 ) -> History:
-    """Train the learner's network in place. With no `validation`, the last weights are kept."""
+    """Train the learner's network in place. With no `validation`, the last weights are kept.
+
+    Rows below `stale_below` are warped whenever they are drawn. Batch norm then ends by settling
+    on unwarped batches, which are what the model will meet.
+    """
     train, network = learner.train, learner.network
     place, best = resume(checkpoints, learner)
     history = History(**place)
@@ -67,10 +74,14 @@ def train_offline(
                 save_checkpoint(checkpoints, learner, asdict(history), best)
             rng = dice.roll(Use.AUGMENT, history.steps)
             batches = [crops(examples, part, size, train.augment, rng) for part in rows]
+            prepared = [
+                learner.prepare(batch, rng, np.flatnonzero(np.less(part, stale_below)))
+                for batch, part in zip(batches, rows, strict=True)
+            ]
             if simulated:
-                batches.append(simulated(history.steps))
+                prepared.append(learner.prepare(simulated(history.steps), rng))
             learner.set_rate(rate(train, history.steps / total))
-            learner.step([learner.prepare(batch, rng) for batch in batches])
+            learner.step(prepared)
             history.steps += 1
             history.step_in_epoch += 1
             progress(history.steps, total)
@@ -88,6 +99,11 @@ def train_offline(
 
     if best:
         network.load(best)
+    if stale_below:
+        rng = dice.roll(Use.SETTLING)
+        drawn = map(np.concatenate, epoch(rng)[:_BATCHES_TO_SETTLE])
+        plain = (crops(examples, rows, size, train.augment, rng) for rows in drawn)
+        network.settle(learner.prepare(batch, rng)[0] for batch in plain)
     return history
 
 

@@ -10,32 +10,12 @@ import numpy as np
 from learning.checkpoints import Checkpoints, resume, save_checkpoint
 from learning.crops import crops
 from learning.data import Arrays, Batch, Dice, Examples, Rows, Use
+from learning.network import Tensors
+from learning.reservoirs import Reservoir, Spreader
 from learning.step import Learner
 
 _BATCHES_A_POINT = 20
-
-
-@dataclass
-class Reservoir:
-    """A uniform sample of the frames so far, held as their rows (Vitter's algorithm R)."""
-
-    size: int
-    rows: list[int] = field(default_factory=list)
-    seen: int = 0
-
-    def offer(self, rows: Rows, rng: np.random.Generator) -> None:
-        for row in rows.tolist():
-            self.seen += 1
-            if len(self.rows) < self.size:
-                self.rows.append(row)
-            elif (place := rng.integers(self.seen)) < self.size:
-                self.rows[place] = row
-
-    def resize(self, size: int) -> None:
-        self.size, self.rows = size, self.rows[:size]
-
-    def draw(self, count: int, rng: np.random.Generator) -> Rows:
-        return rng.choice(self.rows, min(count, len(self.rows)), replace=False)
+_BATCHES_AVERAGED = 10
 
 
 @dataclass
@@ -63,6 +43,8 @@ def train_online(
     position: Position,
     *,
     size: int,
+    spread: bool = False,
+    average: Tensors | None = None,
     refresh_every: int | None,
     simulated: Callable[[int], Batch] | None,
     dice: Dice,
@@ -70,11 +52,19 @@ def train_online(
     observe: Callable[[int, dict[str, float]], None],
     progress: Callable[[int, int], None],
 ) -> tuple[Pass, Position]:
-    """Learn from the `arriving` rows of `frames`, in crops of this size."""
-    train = learner.train
+    """Learn from the `arriving` rows of `frames`, in crops of this size.
+
+    `average` is updated in place, as a moving mean of the weights. It never feeds back into them.
+    """
+    train, network, average = learner.train, learner.network, average or {}
     done = Pass()
-    if place := resume(checkpoints, learner)[0]:
+    place, saved = resume(checkpoints, learner)
+    if place:
         done, position = Pass(**place["done"]), read_position(place["position"])
+        for name, value in saved.items():
+            average[name].copy_(value)
+    reservoir = position.reservoir
+    memory = Spreader(reservoir, frames, network.classes) if spread else reservoir
     if train.shuffle:
         arriving = dice.roll(Use.ORDER).permutation(arriving)
     stream = np.split(arriving, range(train.batch_size, len(arriving), train.batch_size))
@@ -83,7 +73,7 @@ def train_online(
     for rows in stream[done.batches :]:
         if checkpoints.due():
             place = {"done": asdict(done), "position": asdict(position)}
-            save_checkpoint(checkpoints, learner, place, {})
+            save_checkpoint(checkpoints, learner, place, average)
         rng, memory_rng = (dice.roll(s, done.batches) for s in (Use.AUGMENT, Use.MEMORY))
         # A short last batch is filled up with further crops of its own frames.
         real = crops(frames, np.resize(rows, train.batch_size), size, train.augment, rng)
@@ -93,15 +83,17 @@ def train_online(
 
         for _ in range(train.steps_per_batch):
             replayed = []
-            if position.reservoir.rows:
-                drawn = position.reservoir.draw(train.batch_size, memory_rng)
+            if reservoir.rows:
+                drawn = reservoir.draw(train.batch_size, memory_rng)
                 old = crops(frames, drawn, size, train.augment, memory_rng)
                 replayed.append(learner.prepare(old, memory_rng))
             learner.step(batches + replayed)
             done.steps += 1
 
-        position.reservoir.offer(rows, memory_rng)
+        memory.offer(rows, memory_rng)
         position.batches += 1
+        if average:  # which at first follows closely, so that the untrained start fades at once
+            network.blend_into(average, max(1 / _BATCHES_AVERAGED, 4 / (position.batches + 3)))
         if refresh_every and position.batches % refresh_every == 0:
             learner.consolidate(
                 Arrays(real.images, real.masks), dice.roll(Use.REGULARIZER, done.batches)

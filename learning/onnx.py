@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.export import Dim
 
 from learning.network import Network
+from learning.shortcuts import drop_shortcuts
 
 _INPUT, _OUTPUT, _OPSET = "image", "logits", 18
 _AXES = {0: "batch", 2: "height", 3: "width"}
@@ -32,6 +33,7 @@ class Signature(NamedTuple):
 def write_onnx(network: Network, bands: int, side: int, path: Path) -> Signature:
     """The file takes standardised float32 images, as the smp model does."""
     module = copy.deepcopy(network.module).eval().to(memory_format=torch.contiguous_format)
+    drop_shortcuts(module)
     for name, layer in list(module.named_modules()):
         if type(layer) is PSPBlock:
             module.set_submodule(name, _PyramidLevel(layer.pool))

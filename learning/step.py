@@ -8,11 +8,13 @@ import torch
 from torch import Tensor
 
 from learning.augment import augment
-from learning.data import Batch, Examples
+from learning.data import Batch, Examples, Rows
 from learning.losses import make_loss
+from learning.nadam import NAdam
 from learning.network import Network, Tensors, prefixed, section
 from learning.regularizers import Penalty, Regularizer
 from learning.settings import Train
+from learning.warp import warp
 
 Prepared = tuple[Tensor, Tensor, float]
 """Standardised and augmented images on the device, their labels, and the batch's weight."""
@@ -60,9 +62,18 @@ class Learner:
             state = self.regularizer.consolidate(self.network, self._loss, examples, self.held, rng)
             self.hold(state)
 
-    def prepare(self, batch: Batch, rng: np.random.Generator) -> Prepared:
-        images, labels = self.network.standardise(batch.images), self.network.send(batch.masks)
-        images, labels = augment(self.network, images, labels, self.train.augment, rng)
+    def prepare(
+        self, batch: Batch, rng: np.random.Generator, stale: Rows | None = None
+    ) -> Prepared:
+        """The patches at the `stale` places in the batch are also warped."""
+        network, names = self.network, self.train.augment
+        images, labels = network.standardise(batch.images), network.send(batch.masks)
+        if stale is not None and len(stale):
+            places = network.send(stale)
+            images[places], labels[places] = warp(
+                network, images[places], labels[places], names, rng
+            )
+        images, labels = augment(network, images, labels, names, rng)
         return images, labels.long(), batch.weight
 
     def step(self, batches: Sequence[Prepared]) -> None:
@@ -121,7 +132,7 @@ class Learner:
             for name, value in values.items():
                 if value.dim() > 1:  # fused kernels need the parameter's layout, not the file's
                     values[name] = torch.empty_like(parameter).copy_(value)
-                elif name == "mu_product":  # NAdam reads this on the host at every step
+                elif isinstance(self.optimizer, NAdam) and value.dim() == 0:  # read on the host
                     values[name] = value.cpu()
         if scaler := section(state, "scaler"):
             self._scaler.load_state_dict({name: value.item() for name, value in scaler.items()})
@@ -137,8 +148,6 @@ def _optimizer(parameters: Iterable[Tensor], train: Train) -> torch.optim.Optimi
             parameters, lr, momentum, weight_decay=decay, nesterov=momentum > 0, fused=True
         )
     if train.optimizer == "nadam":
-        return torch.optim.NAdam(
-            parameters, lr, (momentum, 0.999), weight_decay=decay, foreach=True
-        )
+        return NAdam(parameters, lr, (momentum, 0.999), decay)
     adam = torch.optim.AdamW if train.optimizer == "adamw" else torch.optim.Adam
     return adam(parameters, lr, (momentum, 0.999), weight_decay=decay, fused=True)

@@ -38,11 +38,13 @@ def write_carry_over(store: Store, record: Record, bundle: Path) -> None:
         kept, position = _memory(shelf, record, int(shelf.starts(domains)[-1]))
         # Numbered anew in their old order, so that the next stage shuffles them as it would have.
         rows, renumbered = np.unique(kept, return_inverse=True)
-        starts = shelf.starts(domains)
+        starts, sizes = shelf.starts(domains), shelf.sizes(domains)
         for j, domain in enumerate(domains):
             own = rows[(starts[j] <= rows) & (rows < starts[j + 1])] - starts[j]
             examples = shelf.examples(domain) if len(own) else []
-            patches[f"train-{j}"] = save_examples((examples[r] for r in own), folder / f"train-{j}")
+            patches[f"train-{j}"] = save_examples(
+                (examples[row] for row in own), folder / f"train-{j}", drawn_from=sizes[j]
+            )
         pq.write_table(pa.table({"id": renumbered.astype(np.int64)}), folder / PICKS)
         if position:
             position["reservoir"]["rows"] = renumbered.tolist()

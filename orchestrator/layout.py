@@ -156,6 +156,7 @@ class Layout:
             domains=self.data[0 if reservoir else k : k + 1],
             reservoir=reservoir,
             refresh_every=regularizer.every if regularizer else None,
+            keeps=True if memory and memory.name == "keep" else None,
         )
         stage = self.shared(stage)
         return stage, Handover(weights=stage, held=stage)
@@ -196,6 +197,7 @@ class Layout:
             scans=tuple(map(self.shared, scans)),
             seed=trained.seed,
             position=trained.position,
+            classes=self.blueprint.classes if self.planner.parts.counts(memory) else None,
         )
         return self.shared(stage)
 

@@ -32,6 +32,9 @@ class Parts:
     def scans(self, memory: Code) -> bool:
         return bool(self._attribute(memory, "scans"))
 
+    def counts(self, memory: Code) -> bool:
+        return bool(self._attribute(memory, "counts", needed=False))
+
     def simulation(self, source: Source, config: Config, key: str) -> Simulation:
         server: dict[str, Any] = {}
         classes: Sequence[str] = CITYSCAPES
@@ -61,12 +64,12 @@ class Parts:
         domain.check(classes)
         return domain, classes
 
-    def _attribute(self, code: Code, name: str) -> Any:
+    def _attribute(self, code: Code, name: str, needed: bool = True) -> Any:
         if (code.target, name) not in self._attributes:
             with code.loaded() as make:
-                if not hasattr(make, name):
+                if needed and not hasattr(make, name):
                     raise InputError(
                         f"method: {code.target} has no class attribute `{name}`. Add it."
                     )
-                self._attributes[code.target, name] = getattr(make, name)
+                self._attributes[code.target, name] = getattr(make, name, None)
         return self._attributes[code.target, name]

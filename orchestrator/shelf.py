@@ -48,6 +48,11 @@ class Shelf:
         """Each domain's first row in their chain, and then the chain's length."""
         return np.cumsum([0, *(self.store.facts(domain.key)["patches"] for domain in domains)])
 
+    def sizes(self, domains: tuple[Stage, ...]) -> list[int]:
+        """The patches that each domain had in all, of which a bundle holds only the memory's."""
+        facts = (self.store.facts(domain.key) for domain in domains)
+        return [known.get("drawn_from", known["patches"]) for known in facts]
+
     def picks(self, ranking: Stage) -> Rows:
         return pq.ParquetFile(self.folder(ranking) / PICKS).read(["id"])["id"].to_numpy()
 
@@ -61,8 +66,8 @@ class Shelf:
         return picks[: pool.budget.of(len(picks)) if pool.budget else None], new
 
 
-def save_examples(examples: Iterable[Example], folder: Path) -> int:
-    """Write them as a frame store, and return how many there were."""
+def save_examples(examples: Iterable[Example], folder: Path, **notes: int) -> int:
+    """Write them as a frame store, with `notes` in its index, and return how many there were."""
     from domains import store
 
     shapes, kind = [], {}
@@ -71,5 +76,5 @@ def save_examples(examples: Iterable[Example], folder: Path) -> int:
             append(image, mask)
             shapes.append(mask.shape)
             kind = {"dtype": image.dtype.name, "bands": image.shape[-1]}
-    store.write_index(folder, **kind, scenes=[""] * len(shapes), shapes=shapes)
+    store.write_index(folder, **kind, **notes, scenes=[""] * len(shapes), shapes=shapes)
     return len(shapes)

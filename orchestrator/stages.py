@@ -21,6 +21,8 @@ from learning.method import Budget
 from learning.settings import Blueprint, Train
 
 UNKEYED = {"key": False}
+WHEN_SET = {"key": "when set"}
+"""For a field whose absence, None, leaves the key that a stored stage already has."""
 
 Count = Callable[["Stage"], int]
 """The number of patches or frames that a data stage holds."""
@@ -176,6 +178,8 @@ class Stream(Training):
     previous: Stage | None
     reservoir: int
     refresh_every: int | None
+    keeps: bool | None = field(default=None, metadata=WHEN_SET)
+    """Whether the memory is `keep`, which spreads its frames and averages the weights."""
 
     def cost(self, count: Count) -> float:
         batches = 1 + self.simulated_ratio + bool(self.reservoir)
@@ -207,6 +211,8 @@ class Select(Stage):
     scans: tuple[Stage, ...]
     seed: int
     position: int
+    classes: int | None = field(default=None, metadata=WHEN_SET)
+    """How many there are, if the memory counts their pixels."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -259,8 +265,8 @@ def ancestry(goals: list[Stage], skip: Callable[[Stage], bool] = lambda _: False
 
 
 def _keyed_fields(value: Any) -> dict[str, Any]:
-    keyed = (f.name for f in fields(value) if f.metadata.get("key", True))
-    return {name: _plain(getattr(value, name)) for name in keyed}
+    held = ((f, getattr(value, f.name)) for f in fields(value) if f.metadata != UNKEYED)
+    return {f.name: _plain(item) for f, item in held if item is not None or f.metadata != WHEN_SET}
 
 
 def _plain(value: Any) -> Any:

@@ -36,8 +36,8 @@ model: {{arch: unet, encoder: resnet18, weights: null}}
 # A domain ends after `epochs`, or after `patience` epochs with no better validation score.
 train: {{epochs: 20, patience: 5, batch_size: 8, lr: 0.001}}
 
-# er-pass replays a small memory of the earlier domains; finetune shows what is lost without one.
-method: er-pass
+# keep replays 400 patches of the earlier domains; finetune shows what is lost without them.
+method: keep
 """
 _NO_TEST_SPLIT = """
 # A domain has no labelled test split. Validation also picks the weights, so its scores run high.

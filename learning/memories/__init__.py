@@ -1,7 +1,7 @@
 """A memory decides which patches are kept after a stage, and how they are mixed into the next."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol, runtime_checkable
 
 import numpy as np
@@ -21,13 +21,31 @@ class Candidates:
     """n×d mean encoder features, with d = 0 for a memory that does not scan."""
     scores: NDArray[np.floating]
     """The trained model's IoU on each, in [0, 1]; 0 for a memory that does not scan."""
+    pixels: NDArray[np.int64] = field(default_factory=lambda: np.empty((0, 0), np.int64))
+    """n×classes pixel counts of the masks, for a memory that counts."""
 
     def __len__(self) -> int:
         return len(self.domains)
 
 
+@dataclass(frozen=True)
+class Past:
+    """The domains so far, with the new one last."""
+
+    starts: Rows
+    """Each one's first row."""
+    sizes: Sequence[int]
+    """The patches that each had when it was learned."""
+
+
 @runtime_checkable
 class Memory(Protocol):
+    """Two more class attributes are False where they are absent.
+
+    `counts`: whether `rank` reads pixel counts, which cost a pass over the masks.
+    `refreshes`: whether replayed patches are warped, and batch norm is settled after training.
+    """
+
     scans: bool
     """Whether `rank` reads features and scores, which cost a pass of the model."""
 

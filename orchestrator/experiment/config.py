@@ -100,8 +100,12 @@ class Config(Settings):
         if self.setting == "offline":
             for name in {"scale", "crop"} & set(self.train.augment):
                 raise ValueError(f"train.augment: '{name}' needs whole frames (setting: online).")
-        elif memory and memory.name != "er":
-            raise ValueError(f"method: '{memory.name}' needs whole domains. Online, use 'er'.")
+        elif memory and memory.name not in ("er", "keep"):
+            raise ValueError(
+                f"method: '{memory.name}' needs whole domains. Online, use 'keep' or 'er'."
+            )
+        elif memory and memory.options:
+            raise ValueError(f"method.memory.options: '{memory.name}' has none. Remove them.")
         elif memory and memory.size is None:
             raise ValueError("method.memory.ratio: a stream has no known length. Give `size`.")
         elif self.method.baseline == "single":

@@ -1,5 +1,6 @@
 """Bring a piece of a bundle into the store."""
 
+import json
 import shutil
 from pathlib import PurePosixPath
 from typing import Any
@@ -15,4 +16,6 @@ def run(stage: Carried, desk: Desk) -> dict[str, Any]:
         source, copy = stage.bundle / name, desk.out / PurePosixPath(name).name
         if not source.is_file() or sha256(shutil.copyfile(source, copy)) != digest:
             raise InputError(f"{source} is missing or damaged. Copy or export the bundle again.")
-    return {"patches": stage.patches}
+    index = desk.out / "index.json"
+    notes = json.loads(index.read_bytes()) if index.exists() else {}
+    return {"patches": stage.patches, "drawn_from": int(notes.get("drawn_from", stage.patches))}

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from domains.labels import count_values
 from learning.data import Dice, Use
 from learning.memories import Candidates
 from orchestrator.shelf import PICKS, POOL
@@ -23,9 +24,15 @@ def run(stage: Select, desk: Desk) -> dict[str, Any]:
         filled = [scan for scan in stage.scans if desk.store.facts(scan.key)["patches"]]
         scanned = read_pool(desk.folder(scan) / POOL for scan in filled)
         features, scores = scanned.features, scanned.scores
+    pixels = np.empty((len(rows), stage.classes or 0), np.int64)
+    if stage.classes:
+        examples = desk.chain(stage.pool.domains)
+        for place, row in enumerate(rows):
+            pixels[place] = count_values(examples[row][1])[: stage.classes]
+            desk.site.progress(place + 1, len(rows))
 
     rng = Dice(stage.seed, stage.position).roll(Use.MEMORY, 1)
-    ranking = desk.build(stage.memory).rank(Candidates(domains, features, scores), rng)
+    ranking = desk.build(stage.memory).rank(Candidates(domains, features, scores, pixels), rng)
     sums = {}
     if isinstance(ranking, Picks):
         sums = {"intra": ranking.intra, "inter": ranking.inter, "gain": ranking.gain}

@@ -6,7 +6,9 @@ from typing import Any
 
 from learning.checkpoints import load_tensors, save_tensors
 from learning.data import Dice
-from learning.online import Position, Reservoir, read_position, train_online
+from learning.network import prefixed, section
+from learning.online import Position, read_position, train_online
+from learning.reservoirs import Reservoir
 from orchestrator.shelf import POSITION, STATE, WEIGHTS
 from orchestrator.stages import Pool, Stream
 from orchestrator.work.curves import open_curves
@@ -20,9 +22,15 @@ def run(stage: Stream, desk: Desk) -> dict[str, Any]:
     learner = new_learner(desk, stage)
     network = learner.network
     position = Position(Reservoir(stage.reservoir))
+    # `keep` hands out the average as its weights, and trains on from the live ones beside it.
+    average = network.weights() if stage.keeps else None
     if stage.previous:
         folder = desk.folder(stage.previous)
-        learner.restore(load_tensors(folder / STATE))
+        state = load_tensors(folder / STATE)
+        if live := section(state, "live"):
+            network.load(live)
+        learner.restore(state)
+        del state, live
         position = read_position(json.loads((folder / POSITION).read_bytes()))
         position.reservoir.resize(stage.reservoir)
     _, arriving = desk.rows(Pool(stage.domains))
@@ -33,6 +41,8 @@ def run(stage: Stream, desk: Desk) -> dict[str, Any]:
         arriving,
         position,
         size=stage.size,
+        spread=bool(stage.keeps),
+        average=average,
         refresh_every=stage.refresh_every,
         simulated=simulated,
         dice=Dice(stage.seed, stage.position),
@@ -40,8 +50,9 @@ def run(stage: Stream, desk: Desk) -> dict[str, Any]:
         observe=open_curves(desk, stage),
         progress=desk.site.progress,
     )
-    save_tensors(network.module.state_dict(), desk.out / WEIGHTS)
-    save_tensors(learner.state(), desk.out / STATE)
+    last = network.module.state_dict()
+    save_tensors(average or last, desk.out / WEIGHTS)
+    save_tensors(learner.state() | prefixed(live=last if average else {}), desk.out / STATE)
     (desk.out / POSITION).write_text(json.dumps(asdict(position)))
     return {
         "patches": len(arriving),

@@ -5,7 +5,8 @@ from typing import Any
 
 from learning.checkpoints import load_tensors, save_tensors
 from learning.data import Dice
-from learning.memories import Merged
+from learning.memories import Merged, Past
+from learning.memories.balanced import Balanced
 from learning.offline import train_offline
 from orchestrator.shelf import STATE, WEIGHTS
 from orchestrator.stages import Epochs
@@ -23,12 +24,17 @@ def run(stage: Epochs, desk: Desk) -> dict[str, Any]:
         learner.hold(load_tensors(desk.folder(stage.held) / STATE))
     kept, new = desk.rows(stage.pool)
     memory = desk.build(stage.memory) if stage.memory and len(kept) else Merged()
+    epoch = partial(memory.epoch, new, kept, stage.train.batch_size)
+    if isinstance(memory, Balanced):
+        domains = stage.pool.domains
+        epoch = partial(epoch, past=Past(desk.starts(domains)[:-1], desk.sizes(domains)))
 
     history = train_offline(
         learner,
         desk.chain(stage.pool.domains),
-        partial(memory.epoch, new, kept, stage.train.batch_size),
+        epoch,
         size=stage.size,
+        stale_below=new[0] if getattr(memory, "refreshes", False) else 0,
         validation=[desk.examples(split) for split in stage.validation],
         simulated=simulated,
         dice=Dice(stage.seed, stage.position),

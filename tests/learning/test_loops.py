@@ -10,10 +10,11 @@ from learning.inference import confusion
 from learning.memories import Merged
 from learning.metrics import score
 from learning.offline import rate, train_offline
-from learning.online import Position, Reservoir, train_online
+from learning.online import Position, train_online
 from learning.regularizers.ewc import EWC
 from learning.regularizers.lwf import LwF
 from learning.regularizers.mas import MAS
+from learning.reservoirs import Reservoir
 from learning.settings import Train
 from learning.step import Learner
 from tests.learning import rig
@@ -91,7 +92,7 @@ FRAMES = [
 ]
 
 
-def online(checkpoints, memory=0, regularizer=None, simulated=None, seed=0, strength=1.0):
+def online(checkpoints, memory=0, regularizer=None, simulated=None, seed=0, strength=1.0, **keep):
     train = Train(
         batch_size=2, steps_per_batch=3, optimizer="sgd", lr=0.01, augment=["scale", "crop"]
     )
@@ -101,6 +102,7 @@ def online(checkpoints, memory=0, regularizer=None, simulated=None, seed=0, stre
         FRAMES,
         np.arange(11),
         Position(Reservoir(memory)),
+        **keep,
         refresh_every=regularizer and 2,
         simulated=simulated,
         checkpoints=checkpoints,
@@ -163,6 +165,25 @@ def test_online_resumes_exactly(regularizer):
         resumed, again, place = online(rig.Kept(content, False), 3, regularizer, seed=9)
         assert rig.same_weights(resumed.network, whole.network)
         assert (again.losses, again.steps, place) == (done.losses, done.steps, position)
+
+
+def test_the_average_follows_the_weights_without_steering_them_and_resumes():
+    checkpoints, average = rig.Kept(), rig.network().weights()
+    whole, _, position = online(checkpoints, 3, spread=True, average=average)
+    unaveraged = online(rig.Kept(every_step=False), 3, spread=True)[0]
+    assert rig.same_weights(whole.network, unaveraged.network)
+
+    name = "segmentation_head.0.weight"
+    path = [safetensors.torch.load(saved)[f"weights/{name}"] for saved in checkpoints.written[1:]]
+    expected = 0
+    for count, weight in enumerate([*path, whole.network.weights()[name]], 1):
+        expected += (weight - expected) * 4 / (count + 3)
+    assert average[name] == pytest.approx(expected, abs=1e-6)
+
+    again = rig.network(seed=9).weights()
+    resumed = rig.Kept(checkpoints.written[3], False)
+    assert online(resumed, 3, seed=9, spread=True, average=again)[2] == position
+    assert all(again[name].equal(average[name]) for name in average)
 
 
 @pytest.mark.parametrize("regularizer", [EWC(), MAS()])

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from learning.checkpoints import encode
 from learning.data import Arrays
 from learning.losses import make_loss
-from learning.memories import Candidates, Memory
+from learning.memories import Candidates, Memory, Past
+from learning.memories.balanced import Balanced
 from learning.method import MEMORIES, REGULARIZERS, Budget
 from learning.regularizers import Regularizer
 from learning.settings import Train
@@ -27,7 +28,8 @@ def build(name, **options):
 
 def pool(count, seed=0):
     rng = RNG(seed)
-    return Candidates(np.zeros(count, int), rng.random((count, 6), np.float32), rng.random(count))
+    scanned = rng.random((count, 6), np.float32), rng.random(count)
+    return Candidates(np.zeros(count, int), *scanned, rng.integers(9, size=(count, 3)))
 
 
 def order(name, candidates, seed=0):
@@ -44,7 +46,8 @@ def test_memory_contract(name, new, kept, size):
     assert order(name, pool(new)) == order(name, pool(new))
 
     new_rows, kept_rows = np.arange(100, 100 + new), RNG(0).permutation(100)[:kept]
-    steps = memory.epoch(new_rows, kept_rows, size, RNG(0))
+    past = [Past(np.array([0, 100]), [100, new])] if isinstance(memory, Balanced) else []
+    steps = memory.epoch(new_rows, kept_rows, size, RNG(0), *past)
     used = {row for step in steps for batch in step for row in batch}
     assert set(new_rows) <= used <= {*new_rows, *kept_rows}
     assert used & set(kept_rows)

@@ -13,6 +13,7 @@ from orchestrator import plan
 from orchestrator.experiment import Experiment
 from orchestrator.experiment.config import Config
 from orchestrator.planner import Planner
+from orchestrator.records import make_record
 from orchestrator.stages import ancestry
 from tests import tiny
 from tests.shared import ROOT
@@ -152,6 +153,22 @@ def test_the_rest_leaves_the_key_alone():
     assert cells(**EVERY_PART) == cells(**EVERY_PART, resources=resources, **renamed)
 
 
+def test_stages_stored_by_0_1_0_are_still_found():
+    """A run's name hashes its scores' keys, and they all the stages before them."""
+    runs = (planned(**changes) for changes in (EVERY_PART, {"method": "er-pass+ewc"}, ONLINE))
+    assert [make_record(each)["run"] for each in runs] == [
+        "er+lwf+sim-s0-41fdd39a",
+        "er-pass+ewc-s0-e206fe03",
+        "er+lwf-s0-31af517b",
+    ]
+
+
+@pytest.mark.parametrize("changes", [{}, tiny.online()])
+def test_keep_has_keys_of_its_own(changes):
+    er, keep = ({**changes, "method": name, "method__memory__size": 4} for name in ("er", "keep"))
+    assert cells(**er)[-1] != cells(**keep)[-1]
+
+
 def test_a_grid_shares_its_first_stages(tmp_path):
     grid = {"method": ["finetune", "ewc", "lwf", "er", "er-pass"], "seed": [0, 1, 2]}
     counted = plan(tiny.experiment(domains=tiny.generated(4), grid=grid), tmp_path)
@@ -160,7 +177,7 @@ def test_a_grid_shares_its_first_stages(tmp_path):
 
 
 def test_every_offline_method_shares_the_first_stage():
-    methods = ["finetune", "single", "joint", "mas", "score", "er-pass+lwf"]
+    methods = ["finetune", "single", "joint", "mas", "score", "er-pass+lwf", "keep"]
     assert len({planned(method=name, train__patience=2).trainings[0].key for name in methods}) == 1
 
 

@@ -5,6 +5,7 @@ import math
 import shutil
 import struct
 
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
@@ -12,6 +13,7 @@ from domains.errors import InputError
 from domains.simulators import CITYSCAPES
 from orchestrator import Experiment, RunError, export, load_results, plan, run, upkeep
 from orchestrator.records import read_records
+from orchestrator.report.samples import memories_of
 from orchestrator.store import Store
 from tests import tiny
 from tests.shared import ROOT, shared
@@ -122,6 +124,20 @@ def test_methods_meet_where_they_should(tmp_path):
     assert (
         len({str(matrix) for matrix in [finetune, joint.matrix, *(r.matrix for r in others)]}) == 8
     )
+
+
+def test_keep_shares_its_memory_evenly_within_er_passes_steps(grid, tmp_path):
+    axes = {"method": ["keep", "balanced", "keep+sim"], "method.memory.size": [8]}
+    results = run(tiny.experiment(domains=FOUR, grid=axes), tmp_path)
+    keep, balanced, _ = results
+    assert keep.steps == balanced.steps == grid[2][12].steps
+    assert (keep.memory, keep.backward_passes) == ([8] * 4, 4 * sum(keep.steps))
+    assert len({str(result.matrix) for result in results}) == 3
+    assert not list(tmp_path.glob("markers/scan-*"))
+    store = Store(tmp_path)
+    held = memories_of(store, read_records(store)[0])
+    shares = [np.bincount(memory.domains).tolist() for memory in held]
+    assert shares == [[8], [4, 4], [3, 3, 2], [2, 2, 2, 2]]
 
 
 def test_later_domains_bring_new_classes_to_deeplab(tmp_path):
@@ -321,8 +337,10 @@ def test_pretraining_is_one_stage_for_all_methods(tmp_path):
     [
         {"method": "er-pass+ewc"},
         tiny.online(method="er+lwf", method__memory__size=5, method__regularizer__every=3),
+        {"method": "keep+lwf", "method__memory__size": 7},
+        tiny.online(method="keep+ewc", method__memory__size=5, method__regularizer__every=3),
     ],
-    ids=["offline", "online"],
+    ids=["offline", "online", "offline keep", "online keep"],
 )
 def test_carrying_on_from_a_bundle_equals_never_stopping(tmp_path, changes):
     domains = [
@@ -344,6 +362,7 @@ def test_carrying_on_from_a_bundle_equals_never_stopping(tmp_path, changes):
     (carried,) = run(experiment, tmp_path / "next")
     assert carried.domains == list("abcd")
     assert carried.matrix == whole.matrix[3:]
+    assert carried.steps == whole.steps[3:]
     assert (carried.before, carried.memory) == (whole.matrix[2], whole.memory[3:])
     assert carried.bwt == pytest.approx(sum(whole.matrix[3][:3]) / 3 - sum(whole.matrix[2][:3]) / 3)
 
@@ -355,7 +374,7 @@ def test_carrying_on_from_a_bundle_equals_never_stopping(tmp_path, changes):
     with pytest.raises(InputError, match="--with-memory"):
         Experiment({**new, "start_from": "plain", "method": "er"}, tmp_path)
     manifest = tmp_path / "again/carry/carry.json"
-    manifest.write_text(manifest.read_text().replace('"name": "er', '"name": "os:er'))
+    manifest.write_text(manifest.read_text().replace('"name": "', '"name": "os:'))
     with pytest.raises(InputError, match="reaches outside the bundle"):
         Experiment({**new, "start_from": "again"}, tmp_path)
     with pytest.raises(InputError, match="the bundle has model"):

@@ -109,8 +109,9 @@ def test_two_objectives_under_a_cap_and_a_diverged_trial(tmp_path):
 
 
 @pytest.mark.usefixtures("cluster")
-def test_a_search_from_a_bundle_into_an_object_store(tmp_path):
-    run(tiny.experiment(order=["suburb", "desert"]), tmp_path / "out")
+@pytest.mark.parametrize("method", ["er-pass", {"name": "keep", "memory": {"size": 8}}])
+def test_a_search_from_a_bundle_into_an_object_store(tmp_path, method):
+    run(tiny.experiment(order=["suburb", "desert"], method=method), tmp_path / "out")
     export(tmp_path / "out", tmp_path / "bundle", with_memory=True)
     settings = {"start_from": "bundle", "domains": tiny.generated()[2:]}
     with s3_bucket() as (_, uri):

@@ -1,0 +1,53 @@
+"""Balanced replay: each domain has an equal part of the memory, and its turn in the batches."""
+
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+from functools import reduce
+
+import numpy as np
+
+from learning.data import Rows
+from learning.memories import Candidates, Past
+
+_MOST_REPLAYED = Fraction(5, 8)
+
+
+class Balanced:
+    """A uniform sample of each domain. A subclass chooses otherwise in `order`."""
+
+    scans = False
+
+    def order(self, pool: Candidates, new: Rows, rng: np.random.Generator) -> Rows:
+        """The newest domain's candidates, best first."""
+        return rng.permutation(new)
+
+    def rank(self, pool: Candidates, rng: np.random.Generator) -> Rows:
+        """Each domain's first, then each one's second, and so on. Old domains keep their order."""
+        newest = pool.domains == pool.domains[-1]
+        ordered = np.r_[np.flatnonzero(~newest), self.order(pool, np.flatnonzero(newest), rng)]
+        grouped = ordered[np.argsort(pool.domains[ordered], kind="stable")]
+        domains = pool.domains[grouped]
+        places = np.arange(len(pool)) - np.searchsorted(domains, domains)
+        return grouped[np.argsort(places, kind="stable")]
+
+    def epoch(
+        self, new: Rows, kept: Rows, batch_size: int, rng: np.random.Generator, past: Past
+    ) -> Sequence[Sequence[Rows]]:
+        """One batch a step. With k old domains they fill k/(k + 1) of it, and at most 5/8."""
+        kept = np.sort(kept)
+        old = [rows for rows in np.split(kept, np.searchsorted(kept, past.starts)) if len(rows)]
+        share = min(Fraction(len(old), len(old) + 1), _MOST_REPLAYED)
+        # No longer than one pass over the new domain, nor than ER-PASS's epoch at ratio 0.5.
+        halving = reduce(lambda pool, size: pool // 2 + size, past.sizes)
+        steps = math.ceil(min(len(new) / (1 - share), Fraction(halving)) / batch_size)
+
+        filled = np.arange(steps * batch_size + 1) * share.numerator // share.denominator
+        replayed = np.diff(filled) > 0
+        sources = np.where(replayed, (filled[:-1] + rng.integers(len(old))) % len(old), len(old))
+        rows = np.empty(len(sources), np.int64)
+        for source, own in enumerate([*old, new]):
+            places = np.flatnonzero(sources == source)
+            rounds = np.tile(own, (math.ceil(len(places) / len(own)), 1))
+            rows[places] = rng.permuted(rounds, axis=1).ravel()[: len(places)]
+        return [[batch] for batch in rows.reshape(steps, batch_size)]

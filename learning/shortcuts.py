@@ -1,0 +1,80 @@
+"""Layers of smp's decoders that give the same output, from the same weights, with less work."""
+
+from segmentation_models_pytorch.decoders.unet.decoder import UnetDecoderBlock
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+def take_shortcuts(module: nn.Module) -> None:
+    """Change the class of each layer that has a shortcut. Weights and their names stay."""
+    for layer in module.modules():
+        if type(layer) is UnetDecoderBlock:
+            plain = isinstance(layer.get_submodule("attention1.attention"), nn.Identity)
+            if plain and layer.interpolation_mode == "nearest":
+                layer.__class__ = _DoublingBlock
+                layer.get_submodule("conv1.0").__class__ = _DoublingConv
+        elif type(layer) is nn.Conv2d and layer.kernel_size == (3, 3) and layer.stride == (1, 1):
+            zeros = layer.padding == layer.dilation and layer.padding_mode == "zeros"
+            depthwise = layer.groups == layer.in_channels == layer.out_channels
+            if zeros and depthwise and layer.dilation != (1, 1):
+                layer.__class__ = _InterleavedConv
+
+
+def drop_shortcuts(module: nn.Module) -> None:
+    """Back to smp's own layers, whose graph does not depend on the size of the input."""
+    for layer in module.modules():
+        if isinstance(layer, _DoublingBlock | _DoublingConv | _InterleavedConv):
+            layer.__class__ = type(layer).__bases__[0]
+
+
+class _DoublingBlock(UnetDecoderBlock):
+    def forward(
+        self, coarse: Tensor, height: int, width: int, skip_connection: Tensor | None = None
+    ) -> Tensor:
+        count, channels, rows, columns = coarse.shape
+        # On a map with fewer pixels than channels, making the new kernel costs what it saves.
+        if (height, width) != (2 * rows, 2 * columns) or count * rows * columns < channels:
+            return super().forward(coarse, height, width, skip_connection)
+        return self.attention2(self.conv2(self.conv1((coarse, skip_connection))))
+
+
+class _DoublingConv(nn.Conv2d):
+    """A 3×3 kernel over doubled pixels meets only 2×2 different ones: 4/9 of the products."""
+
+    def forward(self, given: Tensor | tuple[Tensor, Tensor | None]) -> Tensor:
+        if isinstance(given, Tensor):
+            return super().forward(given)
+        coarse, skip = given
+        channels = coarse.shape[1]
+        own, rest = self.weight.split([channels, self.in_channels - channels], dim=1)
+        summed = functional.avg_pool2d(own.flip(2, 3), 2, 1, padding=1, divisor_override=1)
+        out = functional.conv_transpose2d(coarse, summed.transpose(0, 1), self.bias, 2, padding=1)
+        return out if skip is None else out.add_(functional.conv2d(skip, rest, padding=1))
+
+
+class _InterleavedConv(nn.Conv2d):
+    """A kernel dilated by d is a plain one on each of d² interleaved grids of pixels.
+
+    oneDNN has a fast depthwise kernel only for the plain one. So the grids are laid side by side,
+    each ending in a row and a column of zeros that part it from the next.
+    """
+
+    def forward(self, maps: Tensor) -> Tensor:
+        height, width = maps.shape[2:]
+        down, across = self.dilation
+        if down >= height and across >= width:  # only the centre ever falls on the map
+            centre = self.weight[:, :, 1:2, 1:2]
+            return functional.conv2d(maps, centre, self.bias, groups=self.groups)
+        rows, columns = -(-height // down) + 1, -(-width // across) + 1
+        zeros = (0, 0, 0, columns * across - width, 0, rows * down - height)
+        grids = _regroup(functional.pad(maps.permute(0, 2, 3, 1), zeros), down, across)
+        grids = grids.permute(0, 3, 1, 2)
+        out = functional.conv2d(grids, self.weight, self.bias, padding=1, groups=self.groups)
+        pixels = _regroup(out.permute(0, 2, 3, 1), rows, columns)
+        return pixels[:, :height, :width].contiguous().permute(0, 3, 1, 2)
+
+
+def _regroup(pixels: Tensor, down: int, across: int) -> Tensor:
+    """In N×H×W×C, bring together rows that lie `down` apart and columns that lie `across` apart."""
+    split = pixels.unflatten(2, (-1, across)).unflatten(1, (-1, down))
+    return split.permute(0, 2, 1, 4, 3, 5).reshape(pixels.shape)
