@@ -13,6 +13,13 @@ from actors.selector import Selector
 from actors.trainer import Trainer
 from actors.worker import Address
 
+# A step frees and takes the same large blocks again. glibc would hand them back to the kernel each
+# time, and fault every page in anew.
+ALLOCATOR = {
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_TOP_PAD_": str(2**26),  # else a thread's own heaps are unmapped as they empty
+    "MALLOC_TRIM_THRESHOLD_": str(2**30),
+}
 IDLE_SECONDS = 60.0
 _SURVEY_SECONDS = 2.0
 _LETTING_GO_SECONDS = 10.0
@@ -83,7 +90,11 @@ class Crew:
 
 def trainers(shape: Shape, runs: int) -> Crew:
     """As many as the running nodes hold. New nodes are asked for only up to one a run."""
-    sized = Trainer.options(num_cpus=shape.cpus, num_gpus=shape.gpus)  # type: ignore[attr-defined]
+    sized = Trainer.options(  # type: ignore[attr-defined]
+        num_cpus=shape.cpus,
+        num_gpus=shape.gpus,
+        runtime_env=None if shape.gpus else {"env_vars": ALLOCATOR},
+    )
 
     def room() -> float:
         return max(shape.room_on(capacity.running()), min(runs, shape.room_on(capacity.on_order())))

@@ -1,4 +1,4 @@
-"""A network rebuilt for prediction alone."""
+"""A network rebuilt for inference alone."""
 
 import copy
 from typing import cast

@@ -70,11 +70,15 @@ class _Quadratic(torch.autograd.Function):
     def forward(
         ctx: Any, importance: list[Tensor], anchor: list[Tensor], *weights: Tensor
     ) -> Tensor:
-        drift = torch._foreach_sub(weights, anchor)
-        ctx.slopes = torch._foreach_mul(drift, importance)
-        torch._foreach_mul_(drift, ctx.slopes)
-        return torch.stack([term.sum() for term in drift]).sum() / 2
+        ctx.slopes, terms = [], []
+        for weight, centre, stiffness in zip(weights, anchor, importance, strict=True):
+            drift = weight - centre  # one weight at a time, while it is in the cache
+            ctx.slopes.append(drift * stiffness)
+            terms.append(drift.mul_(ctx.slopes[-1]).sum())
+        return torch.stack(terms).sum() / 2
 
     @staticmethod
     def backward(ctx: Any, *outer: Tensor) -> tuple[Tensor | None, ...]:
-        return None, None, *torch._foreach_mul(ctx.slopes, outer[0])
+        slopes, ctx.slopes = ctx.slopes, None  # so that autograd may take them without a copy
+        torch._foreach_mul_(slopes, outer[0])
+        return None, None, *slopes

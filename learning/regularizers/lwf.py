@@ -4,7 +4,7 @@ The penalty is T² · KL(teacher ‖ student) at temperature T, averaged over pi
 that the teacher has seen. T² keeps its gradient the same size at any temperature.
 """
 
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from torch.nn import functional
 
 from domains import IGNORE
 from learning.data import Examples
+from learning.folding import streamline
 from learning.losses import Loss
 from learning.network import Network, Tensors, prefixed, section
 from learning.regularizers import Penalty
@@ -41,8 +42,11 @@ class LwF:
         return {"seen": seen, **prefixed(teacher=network.weights())}
 
     def penalty(self, network: Network, state: Tensors, stiffest: float) -> Penalty:
-        teacher = network.frozen(section(state, "teacher"))
         seen = state["seen"].nonzero().flatten()
+
+        @cache
+        def teacher(bands: int, side: int) -> Network:
+            return streamline(network.frozen(section(state, "teacher")), side, bands)
 
         def softened(logits: Tensor) -> Tensor:
             if logits.shape[1] == 1:  # a binary task's logit is measured against a zero
@@ -52,7 +56,7 @@ class LwF:
         @lru_cache(maxsize=1)  # by identity: online, one batch is stepped on several times
         @torch.no_grad()
         def lesson(images: Tensor) -> Tensor:
-            return softened(teacher(images))
+            return softened(teacher(*images.shape[1:3])(images))
 
         def distillation(images: Tensor, logits: Tensor) -> Tensor:
             kl = functional.kl_div(
