@@ -80,7 +80,7 @@ def train_offline(
             ]
             if simulated:
                 prepared.append(learner.prepare(simulated(history.steps), rng))
-            learner.set_rate(rate(train, history.steps / total))
+            learner.descent.set_rate(rate(train, history.steps / total))
             learner.step(prepared)
             history.steps += 1
             history.step_in_epoch += 1

@@ -1,8 +1,11 @@
-"""Layers of smp's decoders that give the same output, from the same weights, with less work."""
+"""Layers of smp's models that give the same output, from the same weights, with less work."""
 
+import torch
 from segmentation_models_pytorch.decoders.unet.decoder import UnetDecoderBlock
 from torch import Tensor, nn
 from torch.nn import functional
+
+_WIDE = 256
 
 
 def take_shortcuts(module: nn.Module) -> None:
@@ -14,16 +17,19 @@ def take_shortcuts(module: nn.Module) -> None:
                 layer.__class__ = _DoublingBlock
                 layer.get_submodule("conv1.0").__class__ = _DoublingConv
         elif type(layer) is nn.Conv2d and layer.kernel_size == (3, 3) and layer.stride == (1, 1):
-            zeros = layer.padding == layer.dilation and layer.padding_mode == "zeros"
+            if layer.padding != layer.dilation or layer.padding_mode != "zeros":
+                continue
             depthwise = layer.groups == layer.in_channels == layer.out_channels
-            if zeros and depthwise and layer.dilation != (1, 1):
+            if depthwise and layer.dilation != (1, 1):
                 layer.__class__ = _InterleavedConv
+            elif layer.groups == 1 and min(layer.in_channels, layer.out_channels) >= _WIDE:
+                layer.__class__ = _WideConv
 
 
 def drop_shortcuts(module: nn.Module) -> None:
     """Back to smp's own layers, whose graph does not depend on the size of the input."""
     for layer in module.modules():
-        if isinstance(layer, _DoublingBlock | _DoublingConv | _InterleavedConv):
+        if isinstance(layer, _DoublingBlock | _DoublingConv | _InterleavedConv | _WideConv):
             layer.__class__ = type(layer).__bases__[0]
 
 
@@ -50,6 +56,21 @@ class _DoublingConv(nn.Conv2d):
         summed = functional.avg_pool2d(own.flip(2, 3), 2, 1, padding=1, divisor_override=1)
         out = functional.conv_transpose2d(coarse, summed.transpose(0, 1), self.bias, 2, padding=1)
         return out if skip is None else out.add_(functional.conv2d(skip, rest, padding=1))
+
+
+class _WideConv(nn.Conv2d):
+    """On few pixels, oneDNN spends more on reordering a large kernel than one product costs."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        count, _, height, width = maps.shape
+        if 2 * count * height * width > self.out_channels:
+            return super().forward(maps)
+        down, across = self.dilation
+        padded = functional.pad(maps.permute(0, 2, 3, 1), (0, 0, across, across, down, down))
+        corners = ((row * down, column * across) for row in range(3) for column in range(3))
+        taps = torch.cat([padded[:, y : y + height, x : x + width] for y, x in corners], dim=-1)
+        kernel = self.weight.permute(0, 2, 3, 1).flatten(1)
+        return functional.linear(taps, kernel, self.bias).permute(0, 3, 1, 2)
 
 
 class _InterleavedConv(nn.Conv2d):

@@ -1,7 +1,7 @@
 """The one optimiser step that both loops take."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
@@ -10,8 +10,8 @@ from torch import Tensor
 from learning.augment import augment
 from learning.data import Batch, Examples, Rows
 from learning.losses import make_loss
-from learning.nadam import NAdam
 from learning.network import Network, Tensors, prefixed, section
+from learning.optimizers import Descent
 from learning.regularizers import Penalty, Regularizer
 from learning.settings import Train
 from learning.warp import warp
@@ -39,10 +39,10 @@ class Learner:
         self.regularizer = regularizer
         self.strength = strength
         self.held: Tensors = {}
-        self.optimizer = _optimizer(network.module.parameters(), train)
         self._penalty: Penalty | None = None
         self._loss = make_loss(train, network.classes, network.device)
         self._scaler = torch.GradScaler(network.device.type, enabled=network.precision == "fp16")
+        self.descent = Descent(network.module, train, self._scaler)
         self._losses = torch.zeros((), device=network.device)
         self._steps = 0
 
@@ -90,17 +90,9 @@ class Learner:
         if self._penalty:
             terms.append(self.strength * self._penalty(images[0], logits[0]))
         loss = torch.stack(terms).sum()
-
-        self.optimizer.zero_grad()
-        self._scaler.scale(loss).backward()
-        self._scaler.step(self.optimizer)
-        self._scaler.update()
+        self.descent.step(loss)
         self._losses += loss.detach()
         self._steps += 1
-
-    def set_rate(self, lr: float) -> None:
-        for group in self.optimizer.param_groups:
-            group["lr"] = lr
 
     def mean_loss(self) -> float:
         """The mean since the last call. This waits for the device, which `step` never does."""
@@ -113,41 +105,16 @@ class Learner:
 
     def state(self) -> Tensors:
         """All but the weights that the next step depends on."""
-        moments = {
-            f"{index}/{name}": value
-            for index, values in self.optimizer.state_dict()["state"].items()
-            for name, value in values.items()
-        }
         scaler = {name: torch.tensor(value) for name, value in self._scaler.state_dict().items()}
         running = {"losses": self._losses, "steps": torch.tensor(self._steps)}
-        return prefixed(optimizer=moments, held=self.held, scaler=scaler, running=running)
+        return prefixed(
+            optimizer=self.descent.state(), held=self.held, scaler=scaler, running=running
+        )
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
-        moments: dict[int, Tensors] = {}
-        for key, value in section(state, "optimizer").items():
-            index, name = key.split("/")
-            moments.setdefault(int(index), {})[name] = value
-        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": moments})
-        for parameter, values in self.optimizer.state.items():
-            for name, value in values.items():
-                if value.dim() > 1:  # fused kernels need the parameter's layout, not the file's
-                    values[name] = torch.empty_like(parameter).copy_(value)
-                elif isinstance(self.optimizer, NAdam) and value.dim() == 0:  # read on the host
-                    values[name] = value.cpu()
+        self.descent.restore(section(state, "optimizer"))
         if scaler := section(state, "scaler"):
             self._scaler.load_state_dict({name: value.item() for name, value in scaler.items()})
         self._losses.copy_(state["running/losses"])
         self._steps = int(state["running/steps"])
         self.hold(section(state, "held"))
-
-
-def _optimizer(parameters: Iterable[Tensor], train: Train) -> torch.optim.Optimizer:
-    lr, momentum, decay = train.lr, train.momentum, train.weight_decay
-    if train.optimizer == "sgd":
-        return torch.optim.SGD(
-            parameters, lr, momentum, weight_decay=decay, nesterov=momentum > 0, fused=True
-        )
-    if train.optimizer == "nadam":
-        return NAdam(parameters, lr, (momentum, 0.999), decay)
-    adam = torch.optim.AdamW if train.optimizer == "adamw" else torch.optim.Adam
-    return adam(parameters, lr, (momentum, 0.999), weight_decay=decay, fused=True)

@@ -3,12 +3,16 @@
 import copy
 
 import pytest
+import safetensors.torch
 import segmentation_models_pytorch as smp
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from learning.checkpoints import encode
 from learning.nadam import NAdam
+from learning.optimizers import Descent
+from learning.settings import Train
 from learning.shortcuts import drop_shortcuts, take_shortcuts
 
 
@@ -47,7 +51,8 @@ def test_a_model_gives_the_same_output_and_gradients(arch, options, shape, chang
     torch.manual_seed(0)
     plain = smp.create_model(arch, "tu-test_resnet", None, classes=3, **options)
     quick = agree(plain, torch.randn(3, 3, *shape))
-    assert (kinds(quick) != kinds(plain)) == changed
+    part = "decoder.blocks.4" if arch == "unet" else "decoder"
+    assert (kinds(quick.get_submodule(part)) != kinds(plain.get_submodule(part))) == changed
     drop_shortcuts(quick)
     assert kinds(quick) == kinds(plain)
 
@@ -58,6 +63,36 @@ def test_a_dilated_depthwise_kernel_of_any_reach(height, width, down, across, bi
     reach = (down, across)
     plain = torch.nn.Conv2d(3, 3, 3, padding=reach, dilation=reach, groups=3, bias=bias)
     agree(plain, torch.randn(2, 3, height, width))
+
+
+@pytest.mark.parametrize(("reach", "side"), [(1, 1), (1, 4), ((2, 3), 5), (1, 12)])
+def test_a_wide_kernel_on_few_pixels_and_on_many(reach, side):
+    torch.manual_seed(0)
+    plain = torch.nn.Conv2d(260, 256, 3, padding=reach, dilation=reach)
+    assert kinds(agree(plain, torch.randn(2, 260, side, side + 1))) != kinds(plain)
+
+
+@pytest.mark.parametrize("name", ["adam", "adamw", "nadam", "sgd"])
+def test_steps_and_stored_moments_are_those_of_torchs_own_optimiser(name):
+    torch.manual_seed(0)
+    plain = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3), torch.nn.Conv2d(4, 4, 3, groups=4))
+    ours = copy.deepcopy(plain).to(memory_format=torch.channels_last)
+    kind = {key.lower(): value for key, value in vars(torch.optim).items() if key[0].isupper()}
+    more = {"momentum": 0.9, "nesterov": True} if name == "sgd" else {}
+    optimizer = kind[name](plain.parameters(), 0.01, weight_decay=0.1, **more)
+    train, state = Train(optimizer=name, lr=0.01, weight_decay=0.1), {}
+    for images in torch.randn(5, 2, 3, 6, 6):
+        optimizer.zero_grad()
+        plain(images).square().mean().backward()
+        optimizer.step()
+        descent = Descent(ours, train, torch.GradScaler("cpu", enabled=False))
+        descent.restore(state)
+        descent.step(ours(images).square().mean())
+        state = safetensors.torch.load(encode(descent.state()))
+    torch.testing.assert_close(ours.state_dict(), plain.state_dict())
+    moments = optimizer.state_dict()["state"]
+    expected = {f"{i}/{key}": value for i in moments for key, value in moments[i].items()}
+    torch.testing.assert_close(state, expected)
 
 
 @pytest.mark.parametrize("momentum", [0.0, 0.9])
