@@ -55,8 +55,8 @@ def train_offline(
 ) -> History:
     """Train the learner's network in place. With no `validation`, the last weights are kept.
 
-    Rows below `stale_below` are warped whenever they are drawn. Batch norm then ends by settling
-    on unwarped batches, which are what the model will meet.
+    Rows below `stale_below` are warped half the time. Batch norm then ends by settling on
+    unwarped batches, which are what the model will meet.
     """
     train, network = learner.train, learner.network
     place, best = resume(checkpoints, learner)
@@ -75,7 +75,7 @@ def train_offline(
             rng = dice.roll(Use.AUGMENT, history.steps)
             batches = [crops(examples, part, size, train.augment, rng) for part in rows]
             prepared = [
-                learner.prepare(batch, rng, np.flatnonzero(np.less(part, stale_below)))
+                learner.prepare(batch, rng, _to_warp(part, stale_below, rng))
                 for batch, part in zip(batches, rows, strict=True)
             ]
             if simulated:
@@ -105,6 +105,12 @@ def train_offline(
         plain = (crops(examples, rows, size, train.augment, rng) for rows in drawn)
         network.settle(learner.prepare(batch, rng)[0] for batch in plain)
     return history
+
+
+def _to_warp(rows: Rows, stale_below: int, rng: np.random.Generator) -> Rows:
+    """Places in a batch. Warping every one costs a model that is still far from fitting them."""
+    stale = np.flatnonzero(np.less(rows, stale_below))
+    return stale[rng.random(len(stale)) < 0.5]
 
 
 def rate(train: Train, done: float) -> float:

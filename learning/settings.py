@@ -120,6 +120,12 @@ class Train(Settings):
             raise ValueError("class_weights apply to cross-entropy: add it to `loss`")
         return self
 
+    def with_dice(self) -> Self:
+        """With a Dice term of equal weight, if the loss is cross-entropy alone."""
+        if self.loss.keys() != {"cross-entropy"}:
+            return self
+        return self.model_copy(update={"loss": {**self.loss, "dice": self.loss["cross-entropy"]}})
+
     def without(self, *names: str) -> Self:
         """These settings back at their defaults, so that a stage which ignores them is shared."""
         return self.model_copy(

@@ -4,7 +4,7 @@ carry/carry.json       the pieces' sizes and hashes, and the settings to go on w
 carry/train-J/         the memory's pixels from domain J, in their stored order
 carry/val-J/, test-J/  a small held-out sample of domain J
 carry/picks.parquet    the memory's pick order
-carry/state.safetensors, position.json    the regulariser's state, and online the optimiser's
+carry/state.safetensors, position.json    the regulariser's state, and online the stream's
 """
 
 import json

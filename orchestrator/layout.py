@@ -126,10 +126,13 @@ class Layout:
         else:
             pool = Pool(self.data[0 if method.baseline == "joint" else k : k + 1])
         held = given.held if method.regularizer else None
+        train = self.for_epochs
+        if memory and replays and self.planner.parts.asks(memory, "adds_dice"):
+            train = train.with_dice()
         stage = Epochs(
             **self._common(k),
             **(self._regularizer() if held else {}),
-            train=self.for_epochs,
+            train=train,
             start=given.weights,
             pool=pool,
             memory=memory if replays else None,
@@ -197,7 +200,7 @@ class Layout:
             scans=tuple(map(self.shared, scans)),
             seed=trained.seed,
             position=trained.position,
-            classes=self.blueprint.classes if self.planner.parts.counts(memory) else None,
+            classes=self.blueprint.classes if self.planner.parts.asks(memory, "counts") else None,
         )
         return self.shared(stage)
 

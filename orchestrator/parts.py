@@ -32,8 +32,9 @@ class Parts:
     def scans(self, memory: Code) -> bool:
         return bool(self._attribute(memory, "scans"))
 
-    def counts(self, memory: Code) -> bool:
-        return bool(self._attribute(memory, "counts", needed=False))
+    def asks(self, memory: Code, name: str) -> bool:
+        """Whether it sets one of the attributes that a memory may leave out."""
+        return bool(self._attribute(memory, name, needed=False))
 
     def simulation(self, source: Source, config: Config, key: str) -> Simulation:
         server: dict[str, Any] = {}

@@ -40,10 +40,11 @@ class Past:
 
 @runtime_checkable
 class Memory(Protocol):
-    """Two more class attributes are False where they are absent.
+    """Three more class attributes are False where they are absent.
 
     `counts`: whether `rank` reads pixel counts, which cost a pass over the masks.
     `refreshes`: whether replayed patches are warped, and batch norm is settled after training.
+    `adds_dice`: whether stages that replay add a Dice term to a loss of cross-entropy alone.
     """
 
     scans: bool

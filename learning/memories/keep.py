@@ -1,4 +1,4 @@
-"""keep: balanced replay of the patches that hold most of what is scored, each time seen afresh.
+"""keep: balanced replay of the patches that hold most of what is scored, often seen afresh.
 
 IoU counts a class's pixels against that class's total. With n_ic the pixels of class c in patch i,
 a domain's patches are drawn without replacement, at odds of √(0.04 + mean_c n_ic / mean_i n_ic).
@@ -17,6 +17,7 @@ _FLOOR = 0.04
 class Keep(Balanced):
     counts = True
     refreshes = True
+    adds_dice = True
 
     def order(self, pool: Candidates, new: Rows, rng: np.random.Generator) -> Rows:
         pixels = pool.pixels[new]

@@ -13,7 +13,7 @@ from domains.imagery import Imagery
 from domains.schema import Settings
 from domains.settings import MAX_CLASSES, Interval
 from learning.settings import Blueprint
-from orchestrator.experiment import validate
+from orchestrator.experiment.validation import validate
 from orchestrator.store import sha256
 
 FORMAT = 1

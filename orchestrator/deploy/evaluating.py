@@ -18,8 +18,9 @@ from learning.metrics import class_iou, score
 from orchestrator.console import say
 from orchestrator.deploy.bundle import Bundle, Scoring
 from orchestrator.deploy.runs import Location, open_model
-from orchestrator.experiment import Experiment, validate
+from orchestrator.experiment import Experiment
 from orchestrator.experiment.document import parse_override, with_value
+from orchestrator.experiment.validation import validate
 
 ALL = "all"
 _READERS = 4

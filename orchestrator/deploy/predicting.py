@@ -14,7 +14,7 @@ from orchestrator.deploy.bundle import Bundle, LearnedDomain
 from orchestrator.deploy.runs import Location, open_model
 from orchestrator.deploy.scenes import Task, check_fit, plan_tasks
 from orchestrator.errors import RunError
-from orchestrator.experiment import validate
+from orchestrator.experiment.validation import validate
 
 OVERLAP, MOST_OVERLAP, MOST_WINDOW = 0.25, 0.75, 8192
 _FAILURES_SHOWN = 10

@@ -169,6 +169,20 @@ def test_keep_has_keys_of_its_own(changes):
     assert cells(**er)[-1] != cells(**keep)[-1]
 
 
+@pytest.mark.parametrize(
+    ("method", "loss", "replaying"),
+    [
+        ("keep", {"ce": 2}, {"cross-entropy": 2, "dice": 2}),
+        ("keep", "focal", {"focal": 1}),
+        ("balanced", "ce", {"cross-entropy": 1}),
+    ],
+)
+def test_keep_adds_dice_only_to_cross_entropy_and_only_with_replay(method, loss, replaying):
+    first, second, _ = planned(method=method, train__loss=loss).trainings
+    assert "dice" not in first.train.loss
+    assert second.train.loss == replaying
+
+
 def test_a_grid_shares_its_first_stages(tmp_path):
     grid = {"method": ["finetune", "ewc", "lwf", "er", "er-pass"], "seed": [0, 1, 2]}
     counted = plan(tiny.experiment(domains=tiny.generated(4), grid=grid), tmp_path)
