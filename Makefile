@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint wheel
+.PHONY: demo test lint speed wheel
 
 demo: .venv/installed
 	$(BIN)/keepseg demo
@@ -15,10 +15,18 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+speed: .venv/installed .peers/installed
+	$(BIN)/python benchmarks/training/compare.py .peers/bin/python $(OPTIONS)
+
 wheel: .venv/installed
 	$(BIN)/python -m build --wheel
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet torch==2.14.1 torchvision==0.29.1 --editable '.[cpu,dev]'
+	touch $@
+
+.peers/installed: benchmarks/training/peers/requirements.txt
+	$(PYTHON) -m venv .peers
+	.peers/bin/pip install --quiet --requirement $<
 	touch $@
