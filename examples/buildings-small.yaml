@@ -1,4 +1,4 @@
-# ER-PASS beside fine-tuning on four small real regions, sized for two CPU cores. docs/methods.md has
+# ER-PASS beside fine-tuning on four small real regions, sized for two CPU cores. docs/results.md has
 # its results and the data's sources. Each domain is a folder of {train,val,test}/{images,masks}.
 name: buildings
 classes: [background, building]

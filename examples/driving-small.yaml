@@ -30,7 +30,7 @@ model: {arch: deeplabv3plus, encoder: tu-resnet18, weights: imagenet}
 train: {batch_size: 4, steps_per_batch: 4, epochs: 15, schedule: poly}
 
 grid:
-  method: [finetune, finetune+sim, er, er+sim, lwf, lwf+sim, joint]
+  method: [finetune, finetune+sim, er, er+sim, keep, lwf, lwf+sim, joint]
   method.memory.size: [25]
   method.regularizer.every: [20]
   seed: [0, 1, 2]
