@@ -115,12 +115,13 @@ def test_a_search_from_a_bundle_into_an_object_store(tmp_path, method):
     export(tmp_path / "out", tmp_path / "bundle", with_memory=True)
     settings = {"start_from": "bundle", "domains": tiny.generated()[2:]}
     with s3_bucket() as (_, uri):
+        out = uri(tmp_path.name)  # the stand-in keeps its objects from one test to the next
         outcome = search(
             Experiment({**settings, "search": {"trials": 2, "objective": "bwt"}}, tmp_path),
-            uri("s"),
+            out,
         )
-        assert b"start_from" in Store(uri("s")).volume.read("best.yaml")
-        (scored,) = run(Experiment({**settings, "score_on": "val"}, tmp_path), uri("s"))
+        assert b"start_from" in Store(out).volume.read("best.yaml")
+        (scored,) = run(Experiment({**settings, "score_on": "val"}, tmp_path), out)
     assert outcome.trials[0].value == scored.bwt != 0
 
 
