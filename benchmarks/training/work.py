@@ -22,7 +22,7 @@ ROWS = ["finetune", "er", "ewc", "lwf", "online", "grid", "fifth"]
 
 
 def experiment(row: str, data: Path, length: float, precision: str) -> dict[str, Any]:
-    """At length 1, Avalanche takes five minutes or more over each row on two cores."""
+    """`length` scales the epochs, or online the frames."""
     epochs = max(1, round((4 if row == "finetune" else 3) * length))
     train = {"epochs": epochs, "patience": None, "batch_size": 8, "lr": 1e-3}
     grid = {"method": [row], "method.memory.ratio": [0.5], "seed": [0]}
