@@ -3,7 +3,7 @@
     make speed
     python benchmarks/training/compare.py PEERS_PYTHON [--rows er grid] [--precision fp32]
 
-Each tool is one command with every core, timed from its start to its end, on files it has not read.
+Each tool is one command with every core, timed from its start to its end, decoding included.
 """
 
 import argparse
