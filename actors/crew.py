@@ -16,6 +16,7 @@ from actors.worker import Address
 # A step frees and takes the same large blocks again. glibc would hand them back to the kernel each
 # time, and fault every page in anew.
 ALLOCATOR = {
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # asks for transparent huge pages
     "MALLOC_MMAP_THRESHOLD_": str(2**25),
     "MALLOC_TOP_PAD_": str(2**26),  # else a thread's own heaps are unmapped as they empty
     "MALLOC_TRIM_THRESHOLD_": str(2**30),

@@ -13,8 +13,8 @@ from learning.data import Batch, Example, Examples, Rows, stack
 from learning.metrics import patch_scores
 from learning.network import Network, labels_of
 
-# A CPU is fastest while activations fit its cache, and a GPU when it is given much at once.
-_PIXELS_A_BATCH = {"cpu": 2**16, "cuda": 2**21}
+# Enough to repay a CPU for casting the weights, and to keep a GPU busy.
+_PIXELS_A_BATCH = {"cpu": 2**17, "cuda": 2**21}
 
 
 def _quiet(done: int, total: int) -> None:

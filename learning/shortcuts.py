@@ -59,11 +59,14 @@ class _DoublingConv(nn.Conv2d):
 
 
 class _WideConv(nn.Conv2d):
-    """On few pixels, oneDNN spends more on reordering a large kernel than one product costs."""
+    """On few pixels, oneDNN spends more on reordering a large kernel than one product costs.
+
+    Not in float32, where products go to MKL, which on AMD's processors has half of oneDNN's speed.
+    """
 
     def forward(self, maps: Tensor) -> Tensor:
         count, _, height, width = maps.shape
-        if 2 * count * height * width > self.out_channels:
+        if 2 * count * height * width > self.out_channels or maps.dtype == torch.float32:
             return super().forward(maps)
         down, across = self.dilation
         padded = functional.pad(maps.permute(0, 2, 3, 1), (0, 0, across, across, down, down))
