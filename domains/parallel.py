@@ -1,7 +1,7 @@
 """Threads that give their results in order."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -11,7 +11,7 @@ Progress = Callable[[int, int], None]
 
 
 def in_order(
-    work: Callable[[Item], Result], items: Sequence[Item], threads: int
+    work: Callable[[Item], Result], items: Iterable[Item], threads: int
 ) -> Iterator[Result]:
     """`map` on threads. Unlike `Executor.map` it runs only a little ahead, which bounds memory."""
     if threads <= 1:

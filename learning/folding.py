@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
-from learning.network import DTYPES, Network
+from learning.network import Network
 
 
 @torch.no_grad()
@@ -16,11 +16,8 @@ def streamline(network: Network, side: int, bands: int) -> Network:
     module = network.module.eval().requires_grad_(False)
     probe = torch.randn(1, bands, side, side, generator=torch.Generator().manual_seed(0))
     module = _folded(module, probe.to(network.device))
-    for layer in module.modules():
-        if isinstance(layer, nn.Conv2d | nn.Linear):
-            layer.to(DTYPES[network.precision])
     network.module = module.to(memory_format=torch.channels_last)
-    return network
+    return network.narrow()
 
 
 def _folded(module: nn.Module, probe: Tensor) -> nn.Module:

@@ -8,7 +8,7 @@ from typing import Any, Self
 import segmentation_models_pytorch as smp
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim.swa_utils import update_bn
 
 from learning.settings import Blueprint, Precision
@@ -19,7 +19,7 @@ Tensors = dict[str, Tensor]
 # ImageNet's statistics, which pretrained encoders expect. Other band counts take their average.
 _RGB_MEAN, _RGB_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _MEAN, _DEVIATION = 0.449, 0.226
-DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 def resolve_precision(asked: Precision, device: torch.device) -> str:
@@ -99,7 +99,7 @@ class Network:
             update_bn(counted(), self.module)
 
     def _autocast(self) -> torch.autocast:
-        return torch.autocast(self.device.type, DTYPES[self.precision], self.precision != "fp32")
+        return torch.autocast(self.device.type, _DTYPES[self.precision], self.precision != "fp32")
 
     def weights(self) -> Tensors:
         return {name: value.clone() for name, value in self.module.state_dict().items()}
@@ -116,6 +116,13 @@ class Network:
         self.module.load_state_dict(dict(weights))
         return self
 
+    def narrow(self) -> Self:
+        """Hold the kernels in the precision that they are computed in, to save casting them."""
+        for layer in self.module.modules():
+            if isinstance(layer, nn.Conv2d | nn.Linear):
+                layer.to(_DTYPES[self.precision])
+        return self
+
     def frozen(self, weights: Mapping[str, Tensor]) -> "Network":
         """A copy that holds these weights, in evaluation mode."""
         twin = copy.copy(self)
@@ -125,7 +132,8 @@ class Network:
 
 def labels_of(logits: Tensor) -> Tensor:
     """The predicted class of each pixel, N×H×W."""
-    return (logits[:, 0] > 0).long() if logits.shape[1] == 1 else logits.argmax(1)
+    # On a CPU, `max` is several times as fast as `argmax` along an axis that is not the innermost.
+    return (logits[:, 0] > 0).long() if logits.shape[1] == 1 else logits.max(1).indices
 
 
 def section(tensors: Mapping[str, Tensor], prefix: str) -> Tensors:

@@ -128,11 +128,11 @@ class Slider:
             return self.network(self.network.standardise(batch))[..., :rows, :columns]
 
         filled = windows.reshape(len(windows), -1).max(1) > 0
-        shape = windows.shape[1:]
-        if not filled.all() and shape not in self._blanks:
-            self._blanks = {shape: run(windows[~filled][:1])[0]}
+        shape, blanks = windows.shape[1:], self._blanks  # which another thread may replace
+        if not filled.all() and shape not in blanks:
+            blanks = self._blanks = {shape: run(windows[~filled][:1])[0]}
         found = iter(run(windows[filled]) if filled.any() else ())
-        return [next(found) if has_data else self._blanks[shape] for has_data in filled]
+        return [next(found) if has_data else blanks[shape] for has_data in filled]
 
 
 @torch.inference_mode()

@@ -1,16 +1,18 @@
 """What EWC and MAS share: the penalty ½ Σ Ω·(θ − θ*)², and an importance Ω summed over domains."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from learning.data import Examples, stack
+from learning.data import Example, Examples, stack
 from learning.losses import Loss
 from learning.network import Network, Tensors, prefixed, section
 from learning.regularizers import Penalty
+from learning.threads import side_by_side
 
 
 class Anchored(ABC):
@@ -34,20 +36,27 @@ class Anchored(ABC):
         state: Tensors,
         rng: np.random.Generator,
     ) -> Tensors:
-        parameters = dict(network.module.named_parameters())
+        twin = network.frozen(network.module.state_dict()).narrow()
+        twin.passes = Counter()  # which threads would miscount
+        names, weights = zip(*twin.module.requires_grad_().named_parameters(), strict=True)
+
+        def gradients(example: Example) -> tuple[Tensor | None, ...]:
+            patch = stack([example])
+            logits = twin(twin.standardise(patch.images))
+            objective = self.objective(logits, twin.send(patch.masks).long(), loss)
+            return torch.autograd.grad(objective, weights, allow_unused=True)
+
         importance = {name: value.clone() for name, value in section(state, "importance").items()}
         rows = rng.permutation(len(examples))[: self.samples]
         # One patch at a time: in a batch, gradients cancel before their size is taken.
-        for row in rows:
-            patch = stack([examples[row]])
-            logits = network(network.standardise(patch.images))
-            objective = self.objective(logits, network.send(patch.masks).long(), loss)
-            gradients = torch.autograd.grad(objective, list(parameters.values()), allow_unused=True)
-            for name, gradient in zip(parameters, gradients, strict=True):
+        for found in side_by_side(gradients, (examples[row] for row in rows), network.device):
+            for name, gradient in zip(names, found, strict=True):
                 if gradient is not None:
                     if name not in importance:
-                        importance[name] = torch.zeros_like(gradient)
-                    importance[name].add_(self.magnitude(gradient), alpha=1 / len(rows))
+                        importance[name] = torch.zeros_like(gradient, dtype=torch.float32)
+                    importance[name].add_(self.magnitude(gradient.float()), alpha=1 / len(rows))
+        network.passes.update(forward=len(rows), backward=len(rows))
+        parameters = dict(network.module.named_parameters())
         anchor = {name: parameters[name].detach().clone() for name in importance}
         return prefixed(importance=importance, anchor=anchor)
 

@@ -74,8 +74,7 @@ def predict(
 
             failures = spread(recipe, weights, tasks, address, advance)
         else:
-            segmenter = Segmenter(recipe, weights)
-            failures = [failure for task in tasks if (failure := segmenter.attempt(task, advance))]
+            failures = Segmenter(recipe, weights).attempt_all(tasks, advance)
     if failures:
         raise _summed_up(failures, len(tasks))
     return [task.mask for task in tasks]

@@ -4,8 +4,9 @@ A scene is cut into upright panels, as wide as memory allows: most scenes are on
 panel, rows flow from the reader through the blender to the writer, and none is held for long.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -19,12 +20,14 @@ from domains.windows import Window, Zoom
 from learning.folding import streamline
 from learning.settings import Blueprint
 from learning.sliding import Axis, Slider, Taps, classify
+from learning.threads import side_by_side
 from orchestrator.deploy.bundle import LearnedDomain
 from orchestrator.deploy.networks import load_network
 from orchestrator.deploy.scenes import Task
 from orchestrator.errors import RunError
 
 _PANEL_BYTES = 2**29
+_SMALL = 2**17  # pixels of a scene that cannot fill a batch
 _WHOLE_FRAME_PIXELS = 2**21
 
 
@@ -48,6 +51,14 @@ class Segmenter:
         network = streamline(network, recipe.window, recipe.blueprint.bands)
         # Short windows are padded as they were when the model was scored.
         self._slider = Slider(network, "symmetric" if recipe.whole_frames else "constant")
+
+    def attempt_all(self, tasks: Sequence[Task], advance: Callable[[int], None]) -> list[Exception]:
+        """What went wrong, in the tasks' order."""
+        attempt = partial(self.attempt, advance=advance)
+        small = [t for t in tasks if t.pixels * max(1, self.recipe.domain.scale) ** 2 <= _SMALL]
+        ended = side_by_side(attempt, small, self._slider.network.device)
+        done = dict(zip(small, list(ended), strict=True))
+        return list(filter(None, (done[t] if t in done else attempt(t) for t in tasks)))
 
     def attempt(self, task: Task, advance: Callable[[int], None]) -> Exception | None:
         """Write the task's files. A failure that leaves other scenes their chance is returned."""

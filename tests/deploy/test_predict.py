@@ -88,6 +88,16 @@ def test_other_scenes_give_a_palette_png_from_a_run_as_from_its_bundle(
         assert np.mean(np.asarray(mask) == expected) > 0.999
 
 
+def test_small_scenes_side_by_side_get_the_masks_that_each_would_alone(bundle, tmp_path):
+    scenes = [save(tmp_path / f"in/{n}.png", 20 + 7 * n, 90 - 9 * n, seed=n) for n in range(8)]
+    for number in (2, 5):
+        Image.new("RGB", (9 + number, 30)).save(scenes[number])
+    scenes.insert(3, save(tmp_path / "in/large.png", 400, 400))
+    for scene, mask in zip(scenes, predict(bundle.folder, scenes, tmp_path / "all"), strict=True):
+        (alone,) = predict(bundle.folder, scene, tmp_path / "alone")
+        assert np.mean(read_mask(mask) == read_mask(alone)) > 0.999
+
+
 def test_bf16_stays_close_to_float32(bundle, tmp_path):
     scene = save(tmp_path / "scene.png", 64, 64)
     (path,) = predict(bundle.folder, scene, tmp_path / "out", precision="bf16")

@@ -174,3 +174,24 @@ def test_lwf_distils_only_the_classes_seen_before(classes, seen):
     assert build("lwf").penalty(network, state, np.inf)(images, logits).item() == pytest.approx(
         expected, rel=1e-3
     )
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_importance_in_bf16_is_that_of_float32_and_leaves_the_network_as_it_was(threads):
+    network, data, before = rig.network(3), rig.patches(7, 3), torch.get_num_threads()
+    network.module.eval()
+    expected, weights = consolidated("ewc", network, data), network.weights()
+    network.precision = "bf16"
+    torch.set_num_threads(threads)
+    try:
+        found = consolidated("ewc", network, data)
+        assert torch.get_num_threads() == threads
+    finally:
+        torch.set_num_threads(before)
+    got, wanted = (
+        torch.cat([state[name].flatten() for name in expected if name.startswith("importance")])
+        for state in (found, expected)
+    )
+    assert got.dtype == torch.float32
+    assert (got - wanted).norm() < 0.05 * wanted.norm()
+    torch.testing.assert_close(network.weights(), weights, rtol=0, atol=0)
