@@ -20,7 +20,8 @@ class Frames:
     """A frame store, opened for reading. Values are as in a patch store."""
 
     def __init__(self, folder: Path | str) -> None:
-        index, self._images, self._masks = store.open_store(Path(folder))
+        self._mapped = store.Mapped(Path(folder))
+        index = self._mapped.index
         self.scenes: list[str] = index["scenes"]
         self.shapes: list[tuple[int, int]] = [(height, width) for height, width in index["shapes"]]
         self._starts = np.cumsum([0] + [height * width for height, width in self.shapes])[:-1]
@@ -30,9 +31,7 @@ class Frames:
 
     def __getitem__(self, number: int) -> tuple[np.ndarray, np.ndarray]:
         """A frame's image (height × width × bands) and mask (height × width)."""
-        (height, width), start = self.shapes[number], self._starts[number]
-        own = slice(start, start + height * width)
-        return self._images[own].reshape(height, width, -1), self._masks[own].reshape(height, width)
+        return self._mapped.example(self._starts[number], *self.shapes[number])
 
 
 def write_frames(

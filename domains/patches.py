@@ -24,15 +24,20 @@ class Patches:
     """
 
     def __init__(self, folder: Path | str) -> None:
-        index, images, masks = store.open_store(Path(folder))
+        self._mapped = store.Mapped(Path(folder))
+        index = self._mapped.index
         size = index["size"]
-        self.images = images.reshape(-1, size, size, index["bands"])
-        self.masks = masks.reshape(-1, size, size)
+        self.images = self._mapped.images.reshape(-1, size, size, index["bands"])
+        self.masks = self._mapped.masks.reshape(-1, size, size)
         self.places: np.ndarray = np.load(Path(folder) / "places.npy")
         self.scenes: list[str] = index["scenes"]
 
     def __len__(self) -> int:
         return len(self.masks)
+
+    def __getitem__(self, number: int) -> tuple[np.ndarray, np.ndarray]:
+        size = self.masks.shape[1]
+        return self._mapped.example(range(len(self))[number] * size**2, size, size)
 
 
 def write_patches(

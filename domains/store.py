@@ -1,6 +1,7 @@
 """The files of a patch or frame store: raw pixels, raw masks, and an index in JSON."""
 
 import json
+import mmap
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 FORMAT_VERSION = 1
+_MOST_HELD = 2**21
 
 
 @contextmanager
@@ -31,8 +33,31 @@ def write_index(folder: Path, **index: Any) -> None:
     (folder / "index.json").write_text(json.dumps({"version": FORMAT_VERSION, **index}))
 
 
-def open_store(folder: Path) -> tuple[dict[str, Any], np.ndarray, np.ndarray]:
-    """The index, and read-only maps of all pixels (one a row) and of their labels."""
-    index = json.loads((folder / "index.json").read_text())
-    images = np.memmap(folder / "images.bin", index["dtype"], "r").reshape(-1, index["bands"])
-    return index, images, np.memmap(folder / "masks.bin", np.uint8, "r")
+class Mapped:
+    """A store's index, and read-only maps of all its pixels (one a row) and of their labels."""
+
+    def __init__(self, folder: Path) -> None:
+        self.index: dict[str, Any] = json.loads((folder / "index.json").read_text())
+        self._maps = [_map(folder / name) for name in ("images.bin", "masks.bin")]
+        images, masks = self._maps
+        self.images = np.frombuffer(images, self.index["dtype"]).reshape(-1, self.index["bands"])
+        self.masks = np.frombuffer(masks, np.uint8)
+        self._handed = 0
+
+    def example(self, start: int, height: int, width: int) -> tuple[np.ndarray, np.ndarray]:
+        """The image and mask that begin at this pixel."""
+        # Pages once read would count as this process's memory for good. The kernel's cache keeps
+        # them all the same, and arrays that were handed out stay valid.
+        if self._handed > _MOST_HELD:
+            self._handed = 0
+            for pages in self._maps:
+                pages.madvise(mmap.MADV_DONTNEED)
+        own = slice(start, start + height * width)
+        image, mask = self.images[own], self.masks[own]
+        self._handed += image.nbytes + mask.nbytes
+        return image.reshape(height, width, -1), mask.reshape(height, width)
+
+
+def _map(path: Path) -> mmap.mmap:
+    with path.open("rb") as file:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)

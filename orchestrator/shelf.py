@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 
-from learning.data import Arrays, Chain, Example, Examples, Rows
+from learning.data import Chain, Example, Examples, Rows
 from orchestrator.stages import Pool, Stage
 from orchestrator.store import Store
 
@@ -36,10 +36,7 @@ class Shelf:
 
         if not self.store.facts(stage.key)["patches"]:
             return []
-        if not stage.key.startswith("prepare-"):
-            return Frames(self.folder(stage))
-        patches = Patches(self.folder(stage))
-        return Arrays(patches.images, patches.masks)
+        return (Patches if stage.key.startswith("prepare-") else Frames)(self.folder(stage))
 
     def chain(self, domains: tuple[Stage, ...]) -> Chain:
         return Chain([self.examples(domain) for domain in domains])

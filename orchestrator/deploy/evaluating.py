@@ -13,7 +13,7 @@ from domains.patches import Patches, write_patches
 from domains.scenes import Split
 from domains.settings import SPLITS, Cut, Domain, Limit, Patching
 from domains.splits import find_splits
-from learning.data import Arrays, Examples
+from learning.data import Examples
 from learning.metrics import class_iou, score
 from orchestrator.console import say
 from orchestrator.deploy.bundle import Bundle, Scoring
@@ -149,8 +149,7 @@ def _decode(split: Split, bundle: Bundle, cut: Cut, folder: str) -> Examples:
         examples = Frames(folder)
     else:
         facts = write_patches(split, cut, folder, threads=_READERS)
-        patches = Patches(folder)
-        examples = Arrays(patches.images, patches.masks)
+        examples = Patches(folder)
     for note in facts["notes"]:
         say(note)
     return examples

@@ -2,12 +2,13 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from domains import IGNORE, grid
+from domains import IGNORE, grid, store
 from domains.errors import InputError
 from domains.frames import Frames, write_frames
 from domains.patches import Patches, write_patches
@@ -182,3 +183,17 @@ def test_a_generated_domain_follows_its_look_and_not_its_name(tmp_path):
 
     assert train(name="desert") == train(name="other", look="desert")
     assert all(a != b for a, b in zip(train(name="x"), train(name="y"), strict=True))
+
+
+def test_pixels_that_were_read_do_not_stay_in_memory(tmp_path):
+    with store.appending(tmp_path) as append:
+        for number in range(250):
+            append(np.full((256, 256, 3), number, np.uint8), np.full((256, 256), number, np.uint8))
+    store.write_index(tmp_path, dtype="uint8", bands=3, scenes=[], shapes=[(256, 256)] * 250)
+    frames = Frames(tmp_path)
+    first = frames[1]
+    for number, (image, mask) in enumerate(frames):
+        assert image.min() == image.max() == mask.min() == number
+    maps = psutil.Process().memory_maps()
+    assert 0 < sum(each.rss for each in maps if each.path.startswith(str(tmp_path))) < 2**24
+    assert (first[0] == 1).all()
