@@ -24,15 +24,20 @@ class Checkpoints(Protocol):
 
 
 def encode(tensors: Mapping[str, Tensor]) -> bytes:
-    # Copies, since safetensors refuses tensors that are strided or that share storage.
-    plain = torch.contiguous_format
-    return safetensors.torch.save(
-        {name: value.to("cpu", copy=True, memory_format=plain) for name, value in tensors.items()}
-    )
+    return safetensors.torch.save(_plain(tensors))
 
 
 def save_tensors(tensors: Mapping[str, Tensor], path: Path) -> None:
-    path.write_bytes(encode(tensors))
+    path.touch()
+    mode = path.stat().st_mode
+    safetensors.torch.save_file(_plain(tensors), path)
+    path.chmod(mode)  # safetensors lets only the owner read, whatever the umask
+
+
+def _plain(tensors: Mapping[str, Tensor]) -> Tensors:
+    """Copies, since safetensors refuses tensors that are strided or that share storage."""
+    plain = torch.contiguous_format
+    return {name: each.to("cpu", copy=True, memory_format=plain) for name, each in tensors.items()}
 
 
 def load_tensors(path: Path) -> Tensors:

@@ -1,5 +1,7 @@
 """Trying out models and parts before Ray starts, so that no training begins on a bad setting."""
 
+import os
+import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
@@ -9,6 +11,7 @@ from typing import Any
 from domains.cache import cache_folder
 from domains.errors import InputError
 from learning.code import Code
+from orchestrator.apart import call_apart
 from orchestrator.planner import Planner
 from orchestrator.stages import Stage, Training, digest
 
@@ -31,15 +34,17 @@ def check(planner: Planner, stages: Iterable[Stage]) -> None:
         trials[repr((slot, code))] = partial(_check_part, slot, code)
 
     versions = list(map(metadata.version, _LIBRARIES)) if trials else []
-    for name, trial in trials.items():
-        passed = cache_folder() / "checked" / digest([name, versions])
-        with suppress(OSError):
-            if passed.exists():
-                continue
-        trial()
-        with suppress(OSError):
-            passed.parent.mkdir(parents=True, exist_ok=True)
-            passed.touch()
+    marks = {cache_folder() / "checked" / digest([name, versions]): name for name in trials}
+    untried = {mark: trials[name] for mark, name in marks.items() if not os.access(mark, os.F_OK)}
+    if "torch" in sys.modules:
+        for trial in untried.values():
+            trial()
+    elif untried:  # torch would hold half a GiB in a process that only schedules
+        call_apart(list(untried.values()))
+    with suppress(OSError):
+        for mark in untried:
+            mark.parent.mkdir(parents=True, exist_ok=True)
+            mark.touch()
 
 
 def _check_model(stage: Training) -> None:

@@ -1,5 +1,6 @@
 """The `keepseg` command. Each subcommand imports what it needs when it is called."""
 
+import gc
 import signal
 import sys
 
@@ -39,6 +40,7 @@ for command in (
 
 def main() -> None:
     """Exits with 2 for a mistake in the input, and with 1 for work that failed."""
+    gc.set_threshold(100_000)  # at the default, 700, collecting takes a third of a large import
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

@@ -1,6 +1,7 @@
 """The worker's side of a stage. Each module here does one kind, in `run(stage, desk)`."""
 
 import errno
+import gc
 import importlib
 import os
 import platform
@@ -11,6 +12,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from functools import cache
 from importlib import metadata
+from types import ModuleType
 from typing import Any
 
 import ray
@@ -68,8 +70,7 @@ class Job:
                     store, stack, limit, key=stage.key, out=out, site=site, resources=self.resources
                 )
                 started = time.time()
-                work = importlib.import_module(f"orchestrator.work.{stage.kind}")
-                facts = work.run(stage, desk)
+                facts = _module(stage.kind).run(stage, desk)
                 manifest = {
                     "facts": facts,
                     "settings": stage.settings(),
@@ -78,6 +79,18 @@ class Job:
                     "environment": {**_environment(), "threads": site.threads, **desk.conditions},
                 }
                 store.commit(stage.key, out, manifest)
+
+
+@cache
+def _module(kind: str) -> ModuleType:
+    """A third of torch's import is the collector, walking objects that will never be freed."""
+    gc.collect()
+    gc.disable()
+    try:
+        return importlib.import_module(f"orchestrator.work.{kind}")
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @cache
@@ -101,7 +114,7 @@ def _diagnose(error: Exception) -> tuple[Cause, str]:
     if isinstance(error, InputError):
         return Cause.INPUT, str(error)
     full = (errno.ENOSPC, errno.EDQUOT)
-    if getattr(error, "errno", None) in full or os.strerror(errno.ENOSPC) in str(error):
+    if getattr(error, "errno", None) in full or any(os.strerror(n) in str(error) for n in full):
         return Cause.DISK, str(error)
     if type(error).__name__ == "OutOfMemoryError" and type(error).__module__ == "torch":
         return Cause.LASTING, f"the GPU ran out of memory. {_SMALLER}"

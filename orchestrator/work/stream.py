@@ -35,21 +35,22 @@ def run(stage: Stream, desk: Desk) -> dict[str, Any]:
         position.reservoir.resize(stage.reservoir)
     _, arriving = desk.rows(Pool(stage.domains))
 
-    done, position = train_online(
-        learner,
-        desk.chain(stage.domains),
-        arriving,
-        position,
-        size=stage.size,
-        spread=bool(stage.keeps),
-        average=average,
-        refresh_every=stage.refresh_every,
-        simulated=simulated,
-        dice=Dice(stage.seed, stage.position),
-        checkpoints=StoredCheckpoints(desk),
-        observe=open_curves(desk, stage),
-        progress=desk.site.progress,
-    )
+    with StoredCheckpoints(desk) as checkpoints:
+        done, position = train_online(
+            learner,
+            desk.chain(stage.domains),
+            arriving,
+            position,
+            size=stage.size,
+            spread=bool(stage.keeps),
+            average=average,
+            refresh_every=stage.refresh_every,
+            simulated=simulated,
+            dice=Dice(stage.seed, stage.position),
+            checkpoints=checkpoints,
+            observe=open_curves(desk, stage),
+            progress=desk.site.progress,
+        )
     last = network.module.state_dict()
     save_tensors(average or last, desk.out / WEIGHTS)
     save_tensors(learner.state() | prefixed(live=last if average else {}), desk.out / STATE)

@@ -29,19 +29,20 @@ def run(stage: Epochs, desk: Desk) -> dict[str, Any]:
         domains = stage.pool.domains
         epoch = partial(epoch, past=Past(desk.starts(domains)[:-1], desk.sizes(domains)))
 
-    history = train_offline(
-        learner,
-        desk.chain(stage.pool.domains),
-        epoch,
-        size=stage.size,
-        stale_below=new[0] if getattr(memory, "refreshes", False) else 0,
-        validation=[desk.examples(split) for split in stage.validation],
-        simulated=simulated,
-        dice=Dice(stage.seed, stage.position),
-        checkpoints=StoredCheckpoints(desk),
-        observe=open_curves(desk, stage),
-        progress=desk.site.progress,
-    )
+    with StoredCheckpoints(desk) as checkpoints:
+        history = train_offline(
+            learner,
+            desk.chain(stage.pool.domains),
+            epoch,
+            size=stage.size,
+            stale_below=new[0] if getattr(memory, "refreshes", False) else 0,
+            validation=[desk.examples(split) for split in stage.validation],
+            simulated=simulated,
+            dice=Dice(stage.seed, stage.position),
+            checkpoints=checkpoints,
+            observe=open_curves(desk, stage),
+            progress=desk.site.progress,
+        )
     save_tensors(network.module.state_dict(), desk.out / WEIGHTS)
     return {
         "patches": len(kept) + len(new),

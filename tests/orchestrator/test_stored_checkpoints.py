@@ -1,0 +1,49 @@
+import os
+import threading
+from contextlib import ExitStack
+
+import pytest
+import torch
+
+from actors.worker import Site
+from learning.checkpoints import load_tensors, save_tensors
+from orchestrator.experiment.config import Resources
+from orchestrator.store import Store
+from orchestrator.work.desk import Desk, StoredCheckpoints
+from tests import tiny
+
+
+@pytest.fixture
+def desk(tmp_path):
+    resources = Resources(checkpoint_seconds=0)
+    place = {"key": "train-0", "out": tmp_path, "site": Site(1, False), "resources": resources}
+    return Desk(Store(tmp_path), ExitStack(), **place)
+
+
+def test_training_goes_on_during_a_write_and_ends_only_after_it(desk, monkeypatch):
+    released, write = threading.Event(), desk.store.volume.write
+    monkeypatch.setattr(desk.store.volume, "write", lambda *a: released.wait(60) and write(*a))
+    with StoredCheckpoints(desk) as checkpoints:
+        checkpoints.write(b"first")
+        assert not checkpoints.due()
+        assert checkpoints.read() is None
+        released.set()
+    assert checkpoints.read() == b"first"
+
+
+def test_a_write_that_failed_fails_the_stage(desk, tmp_path):
+    (tmp_path / "stages").write_text("a file where the folder should be")
+    with StoredCheckpoints(desk) as checkpoints:
+        checkpoints.write(b"first")
+        with pytest.raises(NotADirectoryError):
+            tiny.wait_for(checkpoints.due)
+
+
+def test_saved_tensors_are_as_readable_as_any_other_file(tmp_path):
+    before = os.umask(0o027)
+    try:
+        save_tensors({"a": torch.eye(2).t()}, tmp_path / "weights")
+    finally:
+        os.umask(before)
+    assert (tmp_path / "weights").stat().st_mode & 0o777 == 0o640
+    assert load_tensors(tmp_path / "weights")["a"].equal(torch.eye(2))
