@@ -16,7 +16,7 @@ lint: .venv/installed
 	$(BIN)/lint-imports
 
 speed: .venv/installed .peers/installed
-	$(BIN)/python benchmarks/training/compare.py .peers/bin/python $(OPTIONS)
+	$(BIN)/python -m benchmarks.training.compare .peers/bin/python $(OPTIONS)
 
 wheel: .venv/installed
 	$(BIN)/python -m build --wheel

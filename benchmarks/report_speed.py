@@ -44,6 +44,11 @@ CASES = {
         "seed": [0, 1],
     },
 }
+DOCUMENT = {
+    "classes": [f"class {number}" for number in range(19)],
+    "domains": [{"name": look, "format": "synthetic"} for look in LOOKS],
+    "patch": {"size": 128},
+}
 TIMED = """
 import sys, time
 from orchestrator.store import Store
@@ -127,16 +132,11 @@ def _evaluation(
 
 
 def main(out: Annotated[Path | None, typer.Option(help="Keep the folders here.")] = None) -> None:
-    document = {
-        "classes": [f"class {number}" for number in range(19)],
-        "domains": [{"name": look, "format": "synthetic"} for look in LOOKS],
-        "patch": {"size": 128},
-    }
     print("| Grid | Runs | Seconds | CPU seconds | Unchanged, ms | MB |\n|---|" + "---:|" * 5)
     with tempfile.TemporaryDirectory() as scratch:
         for number, (name, grid) in enumerate(CASES.items()):
             folder = (out or Path(scratch)) / str(number)
-            runs = len(invent_runs(Store(folder), {**document, "grid": grid}))
+            runs = len(invent_runs(Store(folder), {**DOCUMENT, "grid": grid}))
             (folder / REPORT).unlink(missing_ok=True)
             (seconds, work), (again, _) = _timed(folder), _timed(folder)
             size = (folder / REPORT).stat().st_size / 1e6

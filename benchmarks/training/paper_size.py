@@ -1,6 +1,6 @@
 """keepseg's offline loop beside a plain script's, at the paper's size on a GPU. Needs no Ray.
 
-    python benchmarks/training/paper_size.py [--patches 800] [--side 512] [--device cuda]
+    python -m benchmarks.training.paper_size [--patches 800] [--side 512] [--device cuda]
 
 Each takes a first epoch, in which cuDNN chooses its kernels, and is timed on the next. The script
 decodes PNG files on every core. keepseg holds them decoded, as its patch store would.
@@ -17,10 +17,10 @@ from types import SimpleNamespace
 
 import numpy as np
 import torch
-from peers import shared
 from PIL import Image
-from work import CLASSES, write_domain
 
+from benchmarks.training.peers import shared
+from benchmarks.training.work import CLASSES, write_domain
 from learning.data import Arrays, Dice
 from learning.memories import Merged
 from learning.network import Network

@@ -18,15 +18,17 @@ _GRID = {
     "method.memory.ratio": [0.1, 0.3, 0.5],
     "seed": [0, 1],
 }
-ROWS = ["finetune", "er", "ewc", "lwf", "online", "grid", "fifth"]
+# Enough that each single run takes Avalanche five minutes on two cores.
+_PATCHES = {"finetune": 688, "er": 416, "ewc": 496, "lwf": 568}
+ROWS = [*_PATCHES, "online", "grid", "fifth"]
 
 
 def experiment(row: str, data: Path, length: float, precision: str) -> dict[str, Any]:
     """`length` scales the epochs, or online the frames."""
-    epochs = max(1, round((4 if row == "finetune" else 3) * length))
+    epochs = max(1, round((4 if row in _PATCHES else 3) * length))
     train = {"epochs": epochs, "patience": None, "batch_size": 8, "lr": 1e-3}
     grid = {"method": [row], "method.memory.ratio": [0.5], "seed": [0]}
-    model, side, domains, patches = _UNET, 128, 3, 480
+    model, side, domains, patches = _UNET, 128, 3, _PATCHES.get(row, 0)
     if row == "online":
         train = {"steps_per_batch": 4, "batch_size": 4, "lr": 0.007}
         grid, model = {"method": ["finetune"], "seed": [0]}, _DEEPLAB

@@ -3,7 +3,7 @@
     python script.py EXPERIMENT.json OUT [--tuned]
 
 Tuned: 16-bit arithmetic, channels-last, data in memory, whole-batch flips, the optimiser's
-multi-tensor or fused form, EWC's gradient added by hand, and a grid's runs spread over the cores.
+fastest form, EWC's gradient added by hand, and a grid's runs spread over the cores.
 """
 
 import copy

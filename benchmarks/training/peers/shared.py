@@ -77,7 +77,7 @@ def new_optimizer(model: nn.Module, experiment: Experiment, tuned: bool) -> torc
         return torch.optim.SGD(
             model.parameters(), lr, 0.9, weight_decay=1e-4, nesterov=True, fused=tuned or None
         )
-    return torch.optim.NAdam(model.parameters(), lr, foreach=tuned or None)
+    return torch.optim.NAdam(model.parameters(), lr)  # on a CPU, foreach=True is slower
 
 
 def confusions(logits: Tensor, masks: Tensor) -> Tensor:
