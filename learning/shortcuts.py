@@ -1,9 +1,13 @@
 """Layers of smp's models that give the same output, from the same weights, with less work."""
 
+from typing import cast
+
 import torch
 from segmentation_models_pytorch.decoders.unet.decoder import UnetDecoderBlock
 from torch import Tensor, nn
 from torch.nn import functional
+
+from learning import winograd
 
 _WIDE = 256
 
@@ -22,14 +26,14 @@ def take_shortcuts(module: nn.Module) -> None:
             depthwise = layer.groups == layer.in_channels == layer.out_channels
             if depthwise and layer.dilation != (1, 1):
                 layer.__class__ = _InterleavedConv
-            elif layer.groups == 1 and min(layer.in_channels, layer.out_channels) >= _WIDE:
-                layer.__class__ = _WideConv
+            elif layer.groups == 1:
+                layer.__class__ = _DenseConv
 
 
 def drop_shortcuts(module: nn.Module) -> None:
     """Back to smp's own layers, whose graph does not depend on the size of the input."""
     for layer in module.modules():
-        if isinstance(layer, _DoublingBlock | _DoublingConv | _InterleavedConv | _WideConv):
+        if isinstance(layer, _DoublingBlock | _DoublingConv | _InterleavedConv | _DenseConv):
             layer.__class__ = type(layer).__bases__[0]
 
 
@@ -38,8 +42,12 @@ class _DoublingBlock(UnetDecoderBlock):
         self, coarse: Tensor, height: int, width: int, skip_connection: Tensor | None = None
     ) -> Tensor:
         count, channels, rows, columns = coarse.shape
-        # On a map with fewer pixels than channels, making the new kernel costs what it saves.
-        if (height, width) != (2 * rows, 2 * columns) or count * rows * columns < channels:
+        kernel = cast(nn.Conv2d, self.get_submodule("conv1.0")).weight
+        if (
+            (height, width) != (2 * rows, 2 * columns)
+            or count * rows * columns < channels  # making the new kernel would cost what it saves
+            or (len(kernel) >= 48 and winograd.best_tile((count, height, width), kernel, (1, 1)))
+        ):
             return super().forward(coarse, height, width, skip_connection)
         return self.attention2(self.conv2(self.conv1((coarse, skip_connection))))
 
@@ -49,31 +57,46 @@ class _DoublingConv(nn.Conv2d):
 
     def forward(self, given: Tensor | tuple[Tensor, Tensor | None]) -> Tensor:
         if isinstance(given, Tensor):
-            return super().forward(given)
+            return _convolve(given, self.weight, self.bias)
         coarse, skip = given
         channels = coarse.shape[1]
         own, rest = self.weight.split([channels, self.in_channels - channels], dim=1)
         summed = functional.avg_pool2d(own.flip(2, 3), 2, 1, padding=1, divisor_override=1)
         out = functional.conv_transpose2d(coarse, summed.transpose(0, 1), self.bias, 2, padding=1)
-        return out if skip is None else out.add_(functional.conv2d(skip, rest, padding=1))
+        return out if skip is None else out.add_(_convolve(skip, rest))
 
 
-class _WideConv(nn.Conv2d):
+class _DenseConv(nn.Conv2d):
+    def forward(self, maps: Tensor) -> Tensor:
+        return _convolve(maps, self.weight, self.bias, self.dilation)
+
+
+def _convolve(
+    maps: Tensor, kernel: Tensor, bias: Tensor | None = None, dilation: tuple[int, ...] = (1, 1)
+) -> Tensor:
+    """A 3×3 convolution that keeps the size, by the fastest of three routes."""
+    count, _, height, width = maps.shape
+    if tile := winograd.best_tile((count, height, width), kernel, dilation):
+        out = winograd.convolve(maps, kernel, dilation, tile)
+        return out if bias is None else out.add_(bias[:, None, None])
+    few_pixels = 2 * count * height * width <= len(kernel)
+    if few_pixels and min(kernel.shape[:2]) >= _WIDE and maps.dtype != torch.float32:
+        return _as_one_product(maps, kernel, bias, dilation)
+    return functional.conv2d(maps, kernel, bias, padding=dilation, dilation=dilation)
+
+
+def _as_one_product(
+    maps: Tensor, kernel: Tensor, bias: Tensor | None, dilation: tuple[int, ...]
+) -> Tensor:
     """On few pixels, oneDNN spends more on reordering a large kernel than one product costs.
 
-    Not in float32, where products go to MKL, which on AMD's processors has half of oneDNN's speed.
+    Not in float32, where products go to MKL, which has half of oneDNN's speed on AMD's AVX-512.
     """
-
-    def forward(self, maps: Tensor) -> Tensor:
-        count, _, height, width = maps.shape
-        if 2 * count * height * width > self.out_channels or maps.dtype == torch.float32:
-            return super().forward(maps)
-        down, across = self.dilation
-        padded = functional.pad(maps.permute(0, 2, 3, 1), (0, 0, across, across, down, down))
-        corners = ((row * down, column * across) for row in range(3) for column in range(3))
-        taps = torch.cat([padded[:, y : y + height, x : x + width] for y, x in corners], dim=-1)
-        kernel = self.weight.permute(0, 2, 3, 1).flatten(1)
-        return functional.linear(taps, kernel, self.bias).permute(0, 3, 1, 2)
+    (height, width), (down, across) = maps.shape[2:], dilation
+    padded = functional.pad(maps.permute(0, 2, 3, 1), (0, 0, across, across, down, down))
+    corners = ((row * down, column * across) for row in range(3) for column in range(3))
+    taps = torch.cat([padded[:, y : y + height, x : x + width] for y, x in corners], dim=-1)
+    return functional.linear(taps, kernel.permute(0, 2, 3, 1).flatten(1), bias).permute(0, 3, 1, 2)
 
 
 class _InterleavedConv(nn.Conv2d):

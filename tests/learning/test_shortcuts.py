@@ -51,8 +51,8 @@ def test_a_model_gives_the_same_output_and_gradients(arch, options, shape, chang
     torch.manual_seed(0)
     plain = smp.create_model(arch, "tu-test_resnet", None, classes=3, **options)
     quick = agree(plain, torch.randn(3, 3, *shape))
-    part = "decoder.blocks.4" if arch == "unet" else "decoder"
-    assert (kinds(quick.get_submodule(part)) != kinds(plain.get_submodule(part))) == changed
+    part = "decoder.blocks.4" if arch == "unet" else "decoder.aspp.0.convs.1.0.0"
+    assert (type(quick.get_submodule(part)) is not type(plain.get_submodule(part))) == changed
     drop_shortcuts(quick)
     assert kinds(quick) == kinds(plain)
 
