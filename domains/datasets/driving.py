@@ -1,5 +1,6 @@
 """Driving datasets. Broader names lead to the 19 classes of Cityscapes."""
 
+from domains import simulators
 from domains.datasets.declaration import VAL_IS_TEST, Dataset, Legend, Variant
 
 
@@ -8,8 +9,7 @@ def _numbered(names: str) -> dict[int, str]:
     return dict(enumerate(name.strip().replace("!", " > ignore") for name in names.split(",")))
 
 
-_TRAIN_NAMES = """road, sidewalk, building, wall, fence, pole, traffic light, traffic sign,
-    vegetation, terrain, sky, person, rider, car, truck, bus, train, motorcycle, bicycle"""
+_TRAIN_NAMES = ", ".join(simulators.CITYSCAPES)
 _TRAIN_IDS = _numbered(_TRAIN_NAMES) | {255: "unlabeled > ignore"}
 _LABEL_IDS = _numbered(
     """unlabeled!, ego vehicle!, rectification border!, out of roi!, static!, dynamic!, ground!,
@@ -31,11 +31,11 @@ _VIPER_IDS = _numbered(
     mobilebarrier!, firehydrant!, chair!, trash!, trashcan!, person, animal!, bicycle, motorcycle,
     car, van > car, bus, truck, trailer!, train, plane!, boat!"""
 )
-_CARLA_TAGS = _numbered(
+CARLA_TAGS = _numbered(
     f"""unlabeled!, {_TRAIN_NAMES}, static!, dynamic!, other!, water!, road line > road, ground!,
     bridge!, rail track!, guard rail!, rock!"""
 )
-_OLD_CARLA_TAGS = _numbered(
+OLD_CARLA_TAGS = _numbered(
     """unlabeled!, building, fence, other!, person, pole, road line > road, road, sidewalk,
     vegetation, vehicle > car, wall, traffic sign, sky, ground!, bridge!, rail track!, guard rail!,
     traffic light, static!, dynamic!, water!, terrain"""
@@ -123,7 +123,7 @@ def _carla(tags: dict[int, str]) -> Variant:
 
 
 CARLA = Dataset(
-    {"0.9.14": _carla(_CARLA_TAGS), "0.9.13": _carla(_OLD_CARLA_TAGS)},
+    {"0.9.14": _carla(CARLA_TAGS), "0.9.13": _carla(OLD_CARLA_TAGS)},
     must_choose="0.9.14 renumbered the tags. Set `variant` to 0.9.14 for frames from that release "
     "or a later one, and to 0.9.13 for earlier ones.",
 )
