@@ -123,7 +123,7 @@ def _by_class(store: Store, key: str | None, config: dict[str, Any]) -> list[flo
     return [None if math.isnan(iou) else 100 * iou for iou in ious]
 
 
-def write_tables(store: Store) -> None:
+def write_tables(store: Store) -> list[Result]:
     """The folder's finished runs as `runs.parquet`, `scores.parquet` and `class_iou.parquet`."""
     results = results_of(store, read_records(store))
     runs, scores, classes = [], [], []
@@ -142,3 +142,4 @@ def write_tables(store: Store) -> None:
             store.volume.write_table(f"{table}.parquet", pa.Table.from_pylist(rows))
         else:
             store.volume.remove(f"{table}.parquet")
+    return results

@@ -14,7 +14,7 @@ from orchestrator.layout import Run
 from orchestrator.planner import Planner
 from orchestrator.records import make_record, write_records
 from orchestrator.report import write_report
-from orchestrator.results import Result, results_of, write_tables
+from orchestrator.results import Result, write_tables
 from orchestrator.stages import Stage, Training, ancestry
 from orchestrator.store import Store
 
@@ -83,10 +83,11 @@ def run(
                         advance(scheduler)
                 failures = scheduler.failures
             write_records(store, records)
-            write_tables(store)
+            finished = {result.run: result for result in write_tables(store)}
             write_report(store)
-    results = results_of(store, records)
-    if lines := _failed_runs(runs, [record["run"] for record in records], failures):
+    names = [record["run"] for record in records]
+    results = [finished[name] for name in names if name in finished]
+    if lines := _failed_runs(runs, names, failures):
         heading = f"{len(lines)} of {len(runs)} runs failed (see {store.volume}/failures):"
         raise RunError("\n  ".join([heading, *lines]), results)
     return results
