@@ -10,6 +10,8 @@ from torch.nn import functional
 from learning import winograd
 
 _WIDE = 256
+_TILED = 48
+"""From this many outputs on, Winograd's route over doubled pixels beats the transposed kernel."""
 
 
 def take_shortcuts(module: nn.Module) -> None:
@@ -43,11 +45,9 @@ class _DoublingBlock(UnetDecoderBlock):
     ) -> Tensor:
         count, channels, rows, columns = coarse.shape
         kernel = cast(nn.Conv2d, self.get_submodule("conv1.0")).weight
-        if (
-            (height, width) != (2 * rows, 2 * columns)
-            or count * rows * columns < channels  # making the new kernel would cost what it saves
-            or (len(kernel) >= 48 and winograd.best_tile((count, height, width), kernel, (1, 1)))
-        ):
+        tiled = len(kernel) >= _TILED and winograd.best_tile((count, height, width), kernel, (1, 1))
+        # On a map with fewer pixels than channels, making the new kernel costs what it saves.
+        if tiled or (height, width) != (2 * rows, 2 * columns) or count * rows * columns < channels:
             return super().forward(coarse, height, width, skip_connection)
         return self.attention2(self.conv2(self.conv1((coarse, skip_connection))))
 

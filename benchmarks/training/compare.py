@@ -64,7 +64,7 @@ def main(scratch: Path) -> None:
 
     def written(row: str, precision: str) -> Path:
         file, document = scratch / f"{row}.json", experiment(row, scratch, given.length, precision)
-        file.write_text(json.dumps({**document, "resources": {"gpus": 0}}))
+        file.write_text(json.dumps(document))
         return file
 
     print(f"{len(os.sched_getaffinity(0))} cores\n")

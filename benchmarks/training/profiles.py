@@ -70,7 +70,7 @@ def step(document: dict, threads: int) -> dict[str, str]:
 def stages(document: dict, out: Path, trainers: int) -> dict[str, str]:
     """Seconds of the command: a stage's own are divided by the trainers that work side by side."""
     file, store = out.with_suffix(".json"), Store(out)
-    file.write_text(json.dumps({**document, "resources": {"gpus": 0}}))
+    file.write_text(json.dumps(document))
     before = store.keys()
     whole = time_keepseg(file, out).seconds
     spent: Counter[str] = Counter()

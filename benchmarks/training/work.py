@@ -43,6 +43,7 @@ def experiment(row: str, data: Path, length: float, precision: str) -> dict[str,
         "model": model,
         "train": {**train, "augment": ["flips"], "precision": precision},
         "grid": grid,
+        "resources": {"gpus": 0},  # the peers train on the CPU
     }
 
 
