@@ -23,7 +23,7 @@ import typer
 from rasterio.transform import from_origin
 
 from domains.patches.grid import spans
-from learning.models.loading import load_network
+from learning.experts.loading import load_network
 from learning.models.network import Network, labels_of
 from learning.settings import Model, ModelSpec
 from learning.training.checkpoints import save_tensors

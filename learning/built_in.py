@@ -20,7 +20,7 @@ class Strength:
 class BuiltIn:
     """A part that an experiment can name in one word."""
 
-    slot: Literal["memory", "regularizer", "simulator"]
+    slot: Literal["architecture", "memory", "regularizer", "simulator"]
     target: str
     """Its class, as `module:Class`."""
     version: int = 1
@@ -30,6 +30,8 @@ class BuiltIn:
     size: int | None = None
     """A memory's usual count of patches. With none, it keeps half of its pool."""
     strength: Strength = Strength()
+    from_weights: bool = False
+    """Whether a regulariser's state can be made from a model alone, with none of its data."""
     online: bool = False
     """Whether a memory also serves a stream."""
     stream_key: dict[str, Any] | None = None
@@ -43,6 +45,7 @@ class BuiltIn:
 
 
 BUILT_IN = {
+    "experts": BuiltIn("architecture", "learning.architectures.experts:Experts"),
     "balanced": BuiltIn("memory", "learning.memories.balanced:Balanced", size=400),
     "er": BuiltIn("memory", "learning.memories.er:ER", online=True, stream_key={}),
     "er-pass": BuiltIn("memory", "learning.memories.er_pass:ERPass"),
@@ -53,7 +56,12 @@ BUILT_IN = {
     "random": BuiltIn("memory", "learning.memories.random:Random"),
     "score": BuiltIn("memory", "learning.memories.score:Score"),
     "ewc": BuiltIn("regularizer", "learning.regularizers.ewc:EWC", strength=Strength(10, 1, 1e5)),
-    "lwf": BuiltIn("regularizer", "learning.regularizers.lwf:LwF", strength=Strength(2, 1e-2, 10)),
+    "lwf": BuiltIn(
+        "regularizer",
+        "learning.regularizers.lwf:LwF",
+        strength=Strength(2, 1e-2, 10),
+        from_weights=True,
+    ),
     "mas": BuiltIn("regularizer", "learning.regularizers.mas:MAS", strength=Strength(1, 1e-3, 1e2)),
     "carla": BuiltIn(
         "simulator", "domains.simulators.carla:Carla", options=CarlaOptions, external=True

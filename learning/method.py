@@ -1,27 +1,33 @@
-"""The `method` section: a memory, a regulariser and a simulator, any of which may be absent."""
+"""The `method` section: an architecture, a memory, a regulariser and a simulator, each optional."""
 
 import math
 from fractions import Fraction
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, JsonValue, model_validator
+from pydantic import ByteSize, Field, JsonValue, model_validator
 
 from domains.errors import suggest
-from domains.schema import Settings
+from domains.schema import Settings, when_set
 from domains.simulators.settings import StreetsOptions
 from learning.built_in import BUILT_IN, SIM, Strength, targets
 
 _Side = Annotated[int, Field(ge=8, le=8192)]
 
-PARTS = ("memory", "regularizer", "simulator")
+BUDGETS = ("ratio", "size", "bytes")
+PARTS = ("architecture", "memory", "regularizer", "simulator")
 BASELINES = ("finetune", "single", "joint")
 
-MEMORIES, REGULARIZERS, SIMULATORS = map(targets, PARTS)
+ARCHITECTURES, MEMORIES, REGULARIZERS, SIMULATORS = map(targets, PARTS)
+
+
+def has_budget(memory: dict[str, Any]) -> bool:
+    """Whether a memory's settings say how much it keeps."""
+    return any(memory.get(key) is not None for key in BUDGETS)
 
 
 def with_usual_budget(memory: dict[str, Any], like: str) -> dict[str, Any]:
     """A memory's settings, with the budget of the built-in named `like` if they give none."""
-    if memory.get("ratio") is not None or memory.get("size") is not None:
+    if has_budget(memory):
         return memory
     size = BUILT_IN[like].size if like in BUILT_IN else None
     return memory | ({"size": size} if size else {"ratio": 0.5})
@@ -74,19 +80,28 @@ class MemorySettings(Budget, Part):
 
     built_in = MEMORIES
 
+    bytes: Annotated[ByteSize, Field(ge=0)] | None = when_set(None)
+    """The most that it may take, compressed: a number, or text such as `20MB`."""
+
     @model_validator(mode="before")
     @classmethod
     def _take_one_budget(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        if given.get("ratio") is not None and given.get("size") is not None:
-            raise ValueError("give `ratio` or `size`, not both: set the other to null")
+        if len(keys := [key for key in BUDGETS if given.get(key) is not None]) > 1:
+            raise ValueError(f"give `{keys[0]}` or `{keys[1]}`, not both: set the other to null")
         return with_usual_budget(given, str(given.get("name")))
 
     @property
-    def budget(self) -> Budget:
-        """The ratio or size alone, without the memory's name and options."""
-        return Budget(ratio=self.ratio, size=self.size)
+    def budget(self) -> Budget | None:
+        """The ratio or size alone, without the memory's name and options. None with `bytes`."""
+        return Budget(ratio=self.ratio, size=self.size) if self.bytes is None else None
+
+
+class ArchitectureSettings(Part):
+    """The `method.architecture` section: what the method adds to the model."""
+
+    built_in = ARCHITECTURES
 
 
 class RegularizerSettings(Part):
@@ -136,6 +151,7 @@ class Method(Settings):
 
     name: str
     baseline: Literal["single", "joint"] | None = None
+    architecture: ArchitectureSettings | None = when_set(None)
     memory: MemorySettings | None = None
     regularizer: RegularizerSettings | None = None
     simulator: SimulatorSettings | None = None
@@ -155,6 +171,8 @@ class Method(Settings):
     def _check_baseline(self) -> Self:
         if self.baseline and self.memory:
             raise ValueError(f"'{self.baseline}' fixes what is trained on: remove the memory")
+        if self.baseline and self.architecture:
+            raise ValueError(f"'{self.baseline}' trains one model: remove the architecture")
         if self.baseline == "single" and self.regularizer:
             raise ValueError("'single' has no earlier model to stay near: remove the regularizer")
         return self

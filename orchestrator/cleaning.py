@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from domains.errors import InputError, suggest
+from domains.patches.compression import COMPRESSED
 from orchestrator.console import say
 from orchestrator.report import write_report
 from orchestrator.results.provenance import began_from_hub
@@ -18,11 +19,11 @@ from orchestrator.store import DamagedError, Store
 from orchestrator.store.commands import announce
 from orchestrator.store.markers import Marker
 from orchestrator.store.memory import PICKS, POSITION
-from orchestrator.store.reader import POOL, STATE, WEIGHTS
+from orchestrator.store.reader import POOL, ROUTER, STATE, WEIGHTS
 
 _KEY = re.compile(r"[a-z]+-[0-9a-f]{32}")
 _ATTEMPT_FILES = (
-    *(WEIGHTS, STATE, POSITION, PICKS, POOL),
+    *(WEIGHTS, STATE, POSITION, PICKS, POOL, ROUTER, COMPRESSED),
     *("images.bin", "masks.bin", "index.json", "places.npy", "preview.png"),
 )
 _STAGE_FILE = re.compile(

@@ -184,6 +184,7 @@ class Training(Stage):
     start: Stage | None = None
     """The stage whose weights it begins from. With none, they are new."""
     weights_file: WeightsFile | None = field(default=None, metadata=WHEN_SET)
+    architecture: Code | None = field(default=None, metadata=WHEN_SET)
     regularizer: Code | None = None
     strength: float = 0.0
     simulation: Simulation | None = None
@@ -275,6 +276,20 @@ class Select(Stage):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
+class Compress(Stage):
+    """Keeps as many of a ranking's first picks as fit in `bytes`, with their pixels.
+
+    It is a ranking itself, all of which the next stage replays from those pixels.
+    """
+
+    kind = "compress"
+
+    ranking: Stage
+    pool: TrainingSet
+    bytes: int
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Consolidate(Stage):
     """Computes a regulariser's state from trained weights, their domain, and the state `held`."""
 
@@ -284,7 +299,8 @@ class Consolidate(Stage):
     train: Train
     weights: Stage
     regularizer: Code
-    domain: Stage
+    domain: Stage | None
+    """None for a bundle's weights, whose data is gone."""
     held: Stage | None
     seed: int
     position: int
@@ -292,6 +308,19 @@ class Consolidate(Stage):
     def cost(self, count: Count) -> float:
         """A fixed guess, whatever the size of the domain."""
         return 500.0
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Describe(Stage):
+    """Describes, for a router, the scenes of a data stage as they look at one scale."""
+
+    kind = "describe"
+
+    domain: Stage
+    split: Split | None
+    """None for a bundle's sample, whose scenes are gone."""
+    scale: float
+    side: int
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -303,6 +332,12 @@ class Evaluate(Stage):
     blueprint: ModelSpec
     weights: Stage
     domain: Stage
+    zooms: tuple[float, ...] | None = field(default=None, metadata=WHEN_SET)
+    """For experts, each learned domain's scale over this split's."""
+    views: tuple[Stage, ...] | None = field(default=None, metadata=WHEN_SET)
+    """The split as described at each of those that differ, from the least up."""
+    own: int | None = field(default=None, metadata=WHEN_SET)
+    """For experts, the place of the split's domain, if it has been learned."""
 
     def cost(self, count: Count) -> float:
         """One forward pass for each example, and a fixed overhead."""

@@ -35,6 +35,11 @@ class Frames:
         return self._mapped.example(int(self._starts[number]), *self.shapes[number])
 
 
+def sampled_scenes(split: Split, limit: int | None, seed: int | None) -> np.ndarray:
+    """The places, in order, of the at most `limit` scenes that become frames."""
+    return np.sort(np.random.default_rng(abs(seed or 0)).permutation(len(split.scenes))[:limit])
+
+
 def write_frames(
     split: Split,
     folder: Path | str,
@@ -46,8 +51,7 @@ def write_frames(
 ) -> dict[str, Any]:
     """Decode a split, or a seeded sample of `limit` scenes of it, and return facts about it."""
     folder, reader, findings = Path(folder), Reader(split), Findings()
-    sample = np.random.default_rng(abs(seed or 0)).permutation(len(split.scenes))[:limit]
-    requests = [reader.whole(split.scenes[number]) for number in sorted(sample)]
+    requests = [reader.whole(split.scenes[n]) for n in sampled_scenes(split, limit, seed)]
     for scene, window, _ in requests:
         if max(np.prod(window.shape), np.prod(scene.region.shape)) > MAX_FRAME_PIXELS:
             raise InputError(

@@ -3,8 +3,9 @@
 import copy
 import logging
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from torch.export import Dim
 from learning.cpu.shortcuts import drop_shortcuts
 from learning.models.network import Network
 
-_INPUT, _OUTPUT, _OPSET = "image", "logits", 18
+INPUT, OUTPUT, OPSET = "image", "logits", 18
 _AXES = {0: "batch", 2: "height", 3: "width"}
 
 
@@ -32,8 +33,16 @@ class Signature(NamedTuple):
     """A dynamic height and width must be multiples of this."""
 
 
-def write_onnx(network: Network, bands: int, side: int, path: Path) -> Signature:
+def write_onnx(network: Network, side: int, path: Path) -> Signature:
     """Export the network to `path`. The model takes standardised float32 N×bands×H×W images."""
+    program, signature = export_network(network, side)
+    program.save(path, external_data=False)
+    return signature
+
+
+def export_network(network: Network, side: int, optimize: bool = True) -> tuple[Any, Signature]:
+    """The network as torch's ONNX program, with as free a height and width as it allows."""
+    bands, export = network.bands, partial(export_module, optimize=optimize)
     module = copy.deepcopy(network.module).eval().to(memory_format=torch.contiguous_format)
     drop_shortcuts(module)
     for name, layer in list(module.named_modules()):
@@ -42,14 +51,11 @@ def write_onnx(network: Network, bands: int, side: int, path: Path) -> Signature
         elif type(layer) is nn.AdaptiveAvgPool2d and layer.output_size not in (1, (1, 1)):
             module.set_submodule(name, _GridPool(layer.output_size))
     multiple, example = network.side_multiple, torch.zeros(2, bands, side, side)
-    dynamic = _export_dynamic(module, bands, side, multiple, network.encoder.output_stride)
-    program = dynamic or _export(module, example, axes=[0])
+    dynamic = _export_dynamic(export, module, bands, side, multiple, network.encoder.output_stride)
+    program = dynamic or export(module, example, axes=[0])
     shape = program.model.graph.inputs[0].shape
     program.rename_axes({str(shape[i]): name for i, name in _AXES.items() if shape.is_dynamic(i)})
-    # Each node otherwise holds a stack trace, with paths on the machine that exported it.
-    ClearMetadataAndDocStringPass()(program.model)
-    program.save(path, external_data=False)
-    return Signature(_INPUT, _OUTPUT, shape.is_dynamic(2), multiple)
+    return program, Signature(INPUT, OUTPUT, shape.is_dynamic(2), multiple)
 
 
 class _GridPool(nn.Module):
@@ -83,7 +89,9 @@ class _PyramidLevel(nn.Module):
 
 
 @torch.no_grad()
-def _export_dynamic(module: Any, bands: int, side: int, multiple: int, stride: int) -> Any:
+def _export_dynamic(
+    export: Callable[..., Any], module: Any, bands: int, side: int, multiple: int, stride: int
+) -> Any:
     """Export with a dynamic height and width, or return None if that cannot be done.
 
     The model, or its trace, may be tied to one size, which only a trial at other sizes shows.
@@ -95,7 +103,7 @@ def _export_dynamic(module: Any, bands: int, side: int, multiple: int, stride: i
     trials = [torch.randn(1, bands, *size, generator=random) for size in sizes]
     try:
         answers = [module(trial) for trial in trials]
-        program = _export(module, example, _AXES)
+        program = export(module, example, _AXES)
         traced = program.exported_program.module(check_guards=False)
         errors = [
             (traced(trial) - answer).abs().max() / answer.abs().max()
@@ -106,17 +114,24 @@ def _export_dynamic(module: Any, bands: int, side: int, multiple: int, stride: i
     return program if all(error < 1e-3 for error in errors) else None
 
 
-def _export(module: nn.Module, example: Tensor, axes: Iterable[int]) -> Any:
+def export_module(
+    module: nn.Module, example: Tensor, axes: Iterable[int], optimize: bool = True
+) -> Any:
+    """Export a module of one input, whose size along these axes may vary."""
     with _quietly():
-        return torch.onnx.export(
+        program: Any = torch.onnx.export(
             module,
             (example,),
-            input_names=[_INPUT],
-            output_names=[_OUTPUT],
-            opset_version=_OPSET,
+            input_names=[INPUT],
+            output_names=[OUTPUT],
+            opset_version=OPSET,
             dynamic_shapes=(dict.fromkeys(axes, Dim.AUTO),),
+            optimize=optimize,
             verbose=False,
         )
+    # Each node otherwise holds a stack trace, with paths on the machine that exported it.
+    ClearMetadataAndDocStringPass()(program.model)
+    return program
 
 
 @contextmanager

@@ -35,8 +35,11 @@ class LwF:
         state: Tensors,
         rng: np.random.Generator,
     ) -> Tensors:
-        """Keep the present weights as the teacher, and which classes have been seen so far."""
-        present = np.zeros(IGNORE + 1, dtype=bool)
+        """Keep the present weights as the teacher, and which classes have been seen so far.
+
+        With no examples, as for a bundle's model, all classes count as seen.
+        """
+        present = np.full(IGNORE + 1, not len(examples))
         for row in range(len(examples)):
             present[examples[row][1]] = True
         seen = network.send(present[: network.classes])

@@ -10,9 +10,11 @@ import numpy as np
 from learning.batches.augment import DeviceBatch
 from learning.batches.crops import Crops
 from learning.batches.data import Arrays, Batch, Rows, Use
+from learning.experts.expert_set import ExpertSet
 from learning.memories import Arrivals, Reservoir, refuse_other_rows
-from learning.models.network import Tensors
+from learning.models.network import Tensors, prefixed, section
 from learning.training.checkpoints import resume, save_checkpoint
+from learning.training.following import Follower
 from learning.training.loop import Loop
 
 _BATCHES_A_POINT = 20
@@ -40,6 +42,7 @@ class OnlineLoop(Loop):
     """The batches between two consolidations by the regulariser."""
     served: Tensors = field(default_factory=dict)
     """Weights that the memory's `serve` updates in place. Empty if it has no such method."""
+    follower: Follower | None = None
 
 
 @dataclass
@@ -63,7 +66,7 @@ def train_online(loop: OnlineLoop) -> tuple[StreamHistory, Position]:
     for rows in stream[done.batches :]:
         if loop.checkpoints.due():
             place = {"done": asdict(done), "position": asdict(position)}
-            save_checkpoint(loop.checkpoints, learner, place, loop.served)
+            save_checkpoint(loop.checkpoints, learner, place, _served(loop))
         rng, memory_rng = (loop.seeds.generator(s, done.batches) for s in (Use.AUGMENT, Use.MEMORY))
         # A short last batch is filled up with further crops of its own frames.
         real = crops(np.resize(rows, train.batch_size), rng, again=False)
@@ -76,6 +79,8 @@ def train_online(loop: OnlineLoop) -> tuple[StreamHistory, Position]:
             done.steps += 1
 
         _remember(loop, position, rows, memory_rng)
+        if loop.follower:
+            loop.follower.follow([loop.examples[row] for row in rows])
         if loop.refresh_every and position.batches % loop.refresh_every == 0:
             learner.consolidate(
                 _on_host(loop, real), loop.seeds.generator(Use.REGULARIZER, done.batches)
@@ -90,12 +95,21 @@ def train_online(loop: OnlineLoop) -> tuple[StreamHistory, Position]:
     return done, position
 
 
+def _served(loop: OnlineLoop) -> Tensors:
+    if loop.follower:
+        return prefixed(experts=loop.follower.served().tensors(), following=loop.follower.state())
+    return loop.served
+
+
 def _resume(loop: OnlineLoop) -> tuple[StreamHistory, Position]:
     place, served = resume(loop.checkpoints, loop.learner)
     if not place:
         return StreamHistory(), loop.start
-    for name, value in served.items():
-        loop.served[name].copy_(value)
+    if loop.follower:
+        experts = ExpertSet.read(section(served, "experts"))
+        loop.follower.restore(section(served, "following"), experts)
+    for name, value in loop.served.items():
+        value.copy_(served[name])
     return StreamHistory(**place["done"]), Position.read(place["position"])
 
 

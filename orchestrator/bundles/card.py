@@ -50,11 +50,17 @@ import json
 from safetensors.torch import load_file
 
 model = {builder}(**json.load(open("{manifest}"))["{arguments}"]).eval()
-model.load_state_dict(load_file("{weights}"))
+model.load_state_dict({state})
 ```
 
-`{onnx}` has the input `{input}` and the output `{output}`. {sizes}
+`{onnx}` has the input `{input}` and the output `{output}`. {sizes}{routing}
 """
+_ROUTING = """
+
+The model is {count}, and a router that chooses one for each scene. The Python above loads the one
+that was trained last, and `weights_of(tensors, n)` gives another. The ONNX file routes each image
+of a batch by itself. Its outputs `domain` and `distance` are the nearest domain, counted from 0,
+and how far that is. If the domains were prepared in several ways, try each and keep the nearest."""
 _CARRIED = (
     "\nDomains that came with an earlier bundle are now scored on its small held-out samples, "
     "and their\nbest may be from the whole split."
@@ -88,6 +94,10 @@ def model_card(bundle: Bundle, result: Result, usage: Mapping[str, Any], with_me
         sizes = f"Its height and width must be {bundle.size}."
     elif onnx["multiple"] > 1:
         sizes = f"Its height and width may be any multiples of {onnx['multiple']}."
+    loading, state = dict(_SMP if "smp" in usage else _PLAIN_UNET), f'load_file("{WEIGHTS}")'
+    if bundle.experts:
+        loading["importing"] += "\nfrom learning.experts.expert_set import weights_of  # keepseg's"
+    count = f"{bundle.experts} expert{'s' * (bundle.experts > 1)}"
     return _CARD.format(
         pixels=_WITH_PIXELS if with_memory else _WITHOUT_PIXELS,
         model=_model(bundle, result),
@@ -104,12 +114,13 @@ def model_card(bundle: Bundle, result: Result, usage: Mapping[str, Any], with_me
             else "There is one channel a class, and the largest gives a pixel's class."
         ),
         manifest=MANIFEST,
-        weights=WEIGHTS,
+        state=f"weights_of({state})" if bundle.experts else state,
+        routing=_ROUTING.format(count=count) if bundle.experts else "",
         onnx=ONNX,
         input=onnx["input"],
         output=onnx["output"],
         sizes=sizes,
-        **(_SMP if "smp" in usage else _PLAIN_UNET),
+        **loading,
     )
 
 

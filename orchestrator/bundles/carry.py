@@ -1,10 +1,14 @@
 """What a bundle holds so that training can carry on from it, with none of the old data present.
 
-carry/carry.json       the pieces' sizes and hashes, and the settings to go on with
-carry/train-J/         the memory's pixels from domain J, in their stored order
-carry/val-J/, test-J/  a small held-out sample of domain J
-carry/picks.parquet    the memory's pick order
-carry/state.safetensors, position.json    the regulariser's state, and online the stream's
+carry/carry.json          the pieces' sizes and hashes, and the settings to go on with
+carry/state.safetensors   the regulariser's state, and online the stream's, with position.json
+carry/router.safetensors  for a plain model, the statistics of its domains
+
+Only with the memory:
+
+carry/train-J/            the memory's pixels from domain J, in their stored order
+carry/picks.parquet       the memory's pick order
+carry/val-J/, test-J/     a small held-out sample of domain J
 """
 
 import json
@@ -17,8 +21,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from domains.patches.compression import write_compressed
+from domains.patches.store import write_index
 from learning.batches.data import Examples, Rows
 from learning.method import Method
+from orchestrator.bundles.routers import write_router
 from orchestrator.results.record_format import Record
 from orchestrator.stages import Finished
 from orchestrator.store import Store, sha256
@@ -29,48 +36,69 @@ _SAMPLE_PIXELS = 2**23
 _SAMPLE_COUNTS = (4, 64)
 
 
-def write_carry_over(store: Store, record: Record, bundle: Path) -> None:
+def write_carry_over(store: Store, record: Record, bundle: Path, with_pixels: bool) -> None:
     """Write the folder `carry/` into `bundle`, from the finished run that `record` describes."""
-    folder, method = bundle / "carry", record["config"]["method"]
+    folder, method, last = bundle / "carry", record["config"]["method"], record["trainings"][-1]
+    needs_pixels = bool(method["memory"]) or method["baseline"] == "joint"
+    online = POSITION in store.finished(last)["files"]
+    has_parts = bool(method["regularizer"] or method.get("architecture"))
+    can_go_on = with_pixels or (has_parts and not needs_pixels)
+    has_state = can_go_on or not online  # since a stream's state is one with its reservoir
     folder.mkdir()
-    patches: dict[str, int] = {}
     with ExitStack() as stack:
         reader = StageReader(store, stack)
-        domains = tuple(map(Finished, record["data"]["train"]))
-        kept, last = held_at_end(store, reader.read, record).rows, record["trainings"][-1]
-        # Numbered anew in their old order, so that the next stage shuffles them as it would have.
-        rows, renumbered = np.unique(kept, return_inverse=True)
-        starts, sizes = reader.starts(domains), reader.sizes(domains)
-        for j, domain in enumerate(domains):
-            own = rows[(starts[j] <= rows) & (rows < starts[j + 1])] - starts[j]
-            examples = reader.examples(domain) if len(own) else []
-            patches[f"train-{j}"] = save_examples(
-                (examples[row] for row in own), folder / f"train-{j}", drawn_from=sizes[j]
-            )
-        pq.write_table(pa.table({"id": renumbered.astype(np.int64)}), folder / PICKS)
-        if POSITION in store.finished(last)["files"]:
+        patches, rows = _write_pixels(reader, record, folder) if with_pixels else ({}, [])
+        if has_state and online:
             position = json.loads(reader.read(last, POSITION))
-            position["reservoir"]["rows"] = renumbered.tolist()
+            position["reservoir"]["rows"] = rows
             (folder / POSITION).write_text(json.dumps(position))
-        if record["held"]:
+        if has_state and record["held"]:
             shutil.copyfile(reader.folder(Finished(record["held"])) / STATE, folder / STATE)
-        for split in ("val", "test"):
-            for j, key in enumerate(record["data"][split]):
-                if key:
-                    examples = reader.examples(Finished(key))
-                    sample = (examples[row] for row in _sample(examples))
-                    patches[f"{split}-{j}"] = save_examples(sample, folder / f"{split}-{j}")
+        if not method.get("architecture"):
+            write_router(reader, record, folder)
 
     files = sorted(path for path in folder.rglob("*") if path.is_file())
     manifest = {
         "patches": patches,
         "files": {path.relative_to(bundle).as_posix(): sha256(path) for path in files},
-        "memory": bool(method["memory"]) or method["baseline"] == "joint",
-        "joint": method["baseline"] == "joint",
-        "regularizer": (method["regularizer"] or {}).get("name"),
-        "settings": _settings(record["config"]),
+        "memory": with_pixels and needs_pixels,
+        "joint": with_pixels and method["baseline"] == "joint",
+        "regularizer": (method["regularizer"] or {}).get("name") if has_state else None,
+        "settings": _settings(record["config"]) if can_go_on else {},
     }
     (folder / "carry.json").write_text(json.dumps(manifest, indent=1) + "\n")
+
+
+def _write_pixels(
+    reader: StageReader, record: Record, folder: Path
+) -> tuple[dict[str, int], list[int]]:
+    """Write the memory and the held-out samples. Return their sizes, and the memory's new rows."""
+    patches: dict[str, int] = {}
+    domains = tuple(map(Finished, record["data"]["train"]))
+    kept = held_at_end(reader.store, reader.read, record).rows
+    # Numbered anew in their old order, so that the next stage shuffles them as it would have.
+    rows, renumbered = np.unique(kept, return_inverse=True)
+    starts, sizes = reader.starts(domains), reader.sizes(domains)
+    memory = record.get("compressed") and reader.remembered(Finished(record["ranking"]), domains)
+    for j, domain in enumerate(domains):
+        own = rows[(starts[j] <= rows) & (rows < starts[j + 1])] - starts[j]
+        target, patches[f"train-{j}"] = folder / f"train-{j}", len(own)
+        if memory:
+            target.mkdir()
+            write_compressed([memory[j].compressed(row) for row in own], target)
+            write_index(target, drawn_from=sizes[j])
+        else:
+            examples = reader.examples(domain) if len(own) else []
+            save_examples((examples[row] for row in own), target, drawn_from=sizes[j])
+    pq.write_table(pa.table({"id": renumbered.astype(np.int64)}), folder / PICKS)
+
+    for split in ("val", "test"):
+        for j, key in enumerate(record["data"][split]):
+            if key:
+                examples = reader.examples(Finished(key))
+                sample = (examples[row] for row in _sample(examples))
+                patches[f"{split}-{j}"] = save_examples(sample, folder / f"{split}-{j}")
+    return patches, renumbered.tolist()
 
 
 def _sample(examples: Examples) -> Rows:

@@ -34,8 +34,8 @@ def export(
 ) -> Bundle:
     """Write the bundle of a run in `out` to the folder `target`.
 
-    It holds no training pixels, unless `with_memory` adds what `start_from` needs. An earlier
-    bundle is replaced, but it takes `force` to lose its memory, an edit, or a user's file.
+    It holds no training pixels, unless `with_memory` adds the memory and held-out samples. An
+    earlier bundle is replaced, but it takes `force` to lose its memory, an edit, or a user's file.
     """
     if "://" in str(target):
         raise InputError("--out: a bundle is written to a disk. Give a folder, not a URI.")
@@ -47,14 +47,13 @@ def export(
     # Equal for two exports only if their `carry/` would be.
     memory = digest([record["run"], record["data"], record["stages"]]) if with_memory else None
     _refuse_output_folder(target)
+    from orchestrator.bundles.carry import write_carry_over
+
     with explaining_a_full_disk(target), _drafted(target, memory, force) as draft:
         with open_run(store, record) as trained:
             bundle = replace(with_profiles(trained, store, record), folder=draft)
             shutil.copyfile(trained.weights, bundle.weights)
-        if with_memory:
-            from orchestrator.bundles.carry import write_carry_over
-
-            write_carry_over(store, record, draft)
+        write_carry_over(store, record, draft, with_memory)
         usage = _write_model(bundle)
         card = model_card(bundle, result, usage, with_memory)
         (draft / CARD).write_text(card, encoding="utf-8")
@@ -65,12 +64,18 @@ def export(
 
 def _write_model(bundle: Bundle) -> dict[str, Any]:
     """Write the ONNX file, and return what another program must know to use the model."""
-    from learning.models.loading import load_network
+    from learning.experts.loading import load_experts, load_network
+    from learning.experts.onnx import write_experts
     from learning.models.onnx import write_onnx
 
     model, bands = bundle.blueprint.model, bundle.blueprint.bands
-    network = load_network(bundle.blueprint, bundle.weights.read_bytes(), gpu=False)
-    onnx = write_onnx(network, bands, bundle.size, bundle.folder / ONNX)
+    weights, file = bundle.weights.read_bytes(), bundle.folder / ONNX
+    network = load_network(bundle.blueprint, weights, gpu=False)
+    if bundle.experts:
+        experts = load_experts(bundle.blueprint, weights, len(bundle.domains))
+        onnx = write_experts(experts, network, bundle.size, file)
+    else:
+        onnx = write_onnx(network, bundle.size, file)
     if not onnx.dynamic:
         say(f"This model's ONNX file takes only {bundle.size} × {bundle.size} pixels.")
     logits = 1 if len(bundle.classes) == 2 else len(bundle.classes)
@@ -136,7 +141,8 @@ def _refuse_losses(target: Path, memory: str | None, force: bool) -> None:
         return unedited and (name == MANIFEST or hashes.get(name) == sha256(path))
 
     same_memory = memory and memory == manifest.get("memory_id")
-    if (target / CARRY).exists() and not same_memory and not force:
+    may_hold_pixels = (target / CARRY).exists() and manifest.get("training_pixels", True)
+    if may_hold_pixels and not same_memory and not force:
         raise InputError(
             f"{target / CARRY} would be lost, and may be the last copy of a model's memory. "
             "Export to a new folder, or add --force."

@@ -82,6 +82,7 @@ def open_run(store: Store, record: Record) -> Iterator[Bundle]:
                     limit=config["patch"]["limit"][split],
                     data_seed=config["data_seed"],
                 ),
+                experts=store.facts(last).get("experts", 0),
             )
     except DamagedError as error:
         raise InputError(f"run {record['run']}: {error}") from None

@@ -4,6 +4,7 @@ import math
 import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -16,12 +17,11 @@ from domains.readers.reader import refuse_predictions
 from domains.readers.scenes import Split
 from domains.readers.windows import Zoom
 from domains.settings import SPLITS, Cut, Limit, Patching
-from learning.batches.data import Examples
 from learning.evaluation.metrics import class_iou, defined, score
 from orchestrator.bundles.learned import open_learned
 from orchestrator.bundles.runs import Location
 from orchestrator.console import say
-from orchestrator.deploy.labelled import ALL, in_file, in_folder
+from orchestrator.deploy.labelled import ALL, Part, in_file, in_folder
 from orchestrator.store.bundle import Bundle
 
 _READERS = 4
@@ -72,29 +72,50 @@ def evaluate(
             scoring = bundle.scoring
         else:
             whole, scoring = in_file(bundle, data, overrides, domain, split)
-            parts = [whole]
-        stores, sizes = [], [_size(part, bundle) for part in parts]
+            parts = [Part(whole, learned=whole.domain.name)]
+        stores, sizes = [], [_size(part.split, bundle) for part in parts]
         for number, (part, size) in enumerate(zip(parts, sizes, strict=True)):
             share = -(-scoring.limit * size // sum(sizes)) if limit and scoring.limit else None
             patching = Patching(size=bundle.size, limit=Limit(test=share))
-            cut = patching.cut(part.domain, "test", scoring.data_seed)
-            stores.append(_decode(part, bundle, cut, Path(scratch, str(number))))
-
-        from learning.evaluation.inference import confusion
-        from learning.models.loading import load_network
-
-        network = load_network(bundle.blueprint, bundle.weights.read_bytes())
-        counts = np.sum([confusion(network, examples) for examples in stores], axis=0)
+            cut = patching.cut(part.split.domain, "test", scoring.data_seed)
+            stores.append((part, _decode(part.split, bundle, cut, Path(scratch, str(number))), cut))
+        counts = _confusion(bundle, stores)
     ious = [defined(100 * iou) for iou in class_iou(counts).tolist()]
     return Evaluation(
-        domain=parts[0].domain.name,
-        split=parts[0].name,
+        domain=parts[0].split.domain.name,
+        split=parts[0].split.name,
         score=defined(score(counts)),
         class_iou=dict(zip(bundle.classes, ious, strict=True)),
         confusion=counts.tolist(),
-        scenes=sum(len(part.scenes) for part in parts),
-        patches=sum(map(len, stores)),
+        scenes=sum(len(part.split.scenes) for part in parts),
+        patches=sum(len(examples) for _, examples, _ in stores),
     )
+
+
+def _confusion(bundle: Bundle, stores: list[tuple[Part, Patches | Frames, Cut]]) -> np.ndarray:
+    from learning.evaluation.inference import confusion
+    from learning.experts.loading import load_experts, load_network
+    from learning.experts.scoring import score_routed, view_of_split
+
+    weights = bundle.weights.read_bytes()
+    network_of = lru_cache(1)(partial(load_network, bundle.blueprint, weights, True))
+
+    def counts(part: Part, examples: Patches | Frames, cut: Cut) -> np.ndarray:
+        if part.expert is not None or not bundle.experts:
+            return confusion(network_of(part.expert), examples)
+        router = load_experts(bundle.blueprint, weights, len(bundle.domains)).router
+        own, side, sample = part.split.domain.scale, int(router.side), (cut.limit, cut.seed)
+        # A scale that is no learned domain's own has been given, and so is not the router's.
+        learned = any((d.name, d.scale) == (part.learned, own) for d in bundle.domains)
+        scales = [domain.scale if learned else own for domain in bundle.domains]
+        views = {
+            scale / own: view_of_split(part.split, examples, sample, scale, side, _READERS)
+            for scale in set(scales)
+        }
+        zooms = [scale / own for scale in scales]
+        return score_routed(router, network_of, examples, views, zooms, None).confusion
+
+    return np.sum([counts(*store) for store in stores], axis=0)
 
 
 def _size(part: Split, bundle: Bundle) -> int:
@@ -104,10 +125,10 @@ def _size(part: Split, bundle: Bundle) -> int:
     return sum(math.prod(Zoom(scene.region, part.domain.scale).shape) for scene in part.scenes)
 
 
-def _decode(split: Split, bundle: Bundle, cut: Cut, folder: Path) -> Examples:
+def _decode(split: Split, bundle: Bundle, cut: Cut, folder: Path) -> Patches | Frames:
     if split.name == "train":  # which a reader lets pass, since a model may learn from them
         refuse_predictions(split)
-    examples: Examples
+    examples: Patches | Frames
     if bundle.setting == "online":
         facts = write_frames(split, folder, limit=cut.limit, seed=cut.seed, threads=_READERS)
         examples = Frames(folder)

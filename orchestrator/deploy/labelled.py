@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from domains.discovery.layout import find_layout
 from domains.discovery.splits import find_splits
@@ -13,16 +13,29 @@ from domains.readers.profile import image_digests, misordered, tags_of
 from domains.readers.scenes import Scene, Split
 from domains.settings import SPLITS, Domain
 from orchestrator.console import say
-from orchestrator.deploy.preprocessing import Given, Preprocessing, choose_preprocessing
+from orchestrator.deploy.preprocessing import Given, Preprocessing, choose_preprocessing, router_of
 from orchestrator.experiment import Experiment
 from orchestrator.experiment.document import parse_override, with_value
 from orchestrator.planning.agreement import unlike_learned
 from orchestrator.store.bundle import Bundle, LearnedDomain, Scoring
 from orchestrator.validation import validate
 
+if TYPE_CHECKING:
+    from orchestrator.deploy.routing import SceneRouter
+
 ALL = "all"
 _PREPROCESSING = {"bands", "range", "nodata", "scale"}
 _LABELLING = {"labels", "attribute", "layer"}
+
+
+class Part(NamedTuple):
+    """Scenes that are read alike."""
+
+    split: Split
+    expert: int | None = None
+    """The one that a model with experts uses for them. With None, they have yet to be routed."""
+    learned: str | None = None
+    """The name of the domain that they are known to be from."""
 
 
 def in_file(
@@ -66,7 +79,7 @@ def in_folder(
     name: str | None,
     split: str | None,
     accept_values: bool,
-) -> list[Split]:
+) -> list[Part]:
     """A folder's scenes, read as `predict` would, in one part for each way of reading them.
 
     A learned domain's own folder is read, labelled and split as it was then.
@@ -117,7 +130,11 @@ def in_folder(
         stated, accept_values = {"scale": own[0].scale} | stated, True
     implied = {"bands": found.domain.bands} if found.domain.bands else {}  # by a dataset's format
     given = Given(**stated | implied, accept_values=accept_values)
-    return _parts(found, like, bundle.blueprint.bands, given)
+    if bundle.experts and own and not name and list(like) == own and len(own) == 1:
+        # As a run scores it: cut at its own scale, and routed among all the domains later.
+        return _parts(found, like, bundle.blueprint.bands, given, None, own[0].name)
+    like = named if bundle.experts else like
+    return _parts(found, like, bundle.blueprint.bands, given, router_of(bundle))
 
 
 def _has_grown(splits: dict[str, Split], domains: Sequence[LearnedDomain]) -> bool:
@@ -201,18 +218,29 @@ def _joined(splits: dict[str, Split], name: str) -> Split:
     return replace(next(iter(splits.values())), name=ALL, scenes=tuple(scenes.values()), notes=())
 
 
-def _parts(split: Split, domains: Sequence[LearnedDomain], bands: int, given: Given) -> list[Split]:
+def _parts(
+    split: Split,
+    domains: Sequence[LearnedDomain],
+    bands: int,
+    given: Given,
+    router: "SceneRouter | None",
+    learned: str | None = None,
+) -> list[Part]:
     images = [scene.image for scene in split.scenes if scene.image]
-    chosen = choose_preprocessing(images, domains, bands, given)
+    chosen = choose_preprocessing(images, domains, bands, given, router)
     groups: dict[Preprocessing, list[Scene]] = defaultdict(list)
     for scene, preprocessing in zip(split.scenes, chosen, strict=True):
         groups[preprocessing].append(scene)
     return [
-        replace(
-            split,
-            domain=split.domain.model_copy(update={**vars(how.imagery), "scale": how.scale}),
-            bands=bands,
-            scenes=tuple(scenes),
+        Part(
+            replace(
+                split,
+                domain=split.domain.model_copy(update={**vars(how.imagery), "scale": how.scale}),
+                bands=bands,
+                scenes=tuple(scenes),
+            ),
+            how.expert,
+            learned,
         )
         for how, scenes in groups.items()
     ]

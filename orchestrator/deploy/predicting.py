@@ -12,7 +12,7 @@ from learning.settings import ModelSpec
 from orchestrator.bundles.learned import open_learned
 from orchestrator.bundles.runs import Location
 from orchestrator.console import stderr
-from orchestrator.deploy.preprocessing import Given, choose_preprocessing
+from orchestrator.deploy.preprocessing import Given, choose_preprocessing, router_of
 from orchestrator.deploy.scenes import plan_tasks
 from orchestrator.store.bundle import Bundle
 from orchestrator.validation import validate
@@ -40,8 +40,9 @@ def predict(
 ) -> list[Path]:
     """Write a mask under `out` for each scene, or each in a folder, and return their paths.
 
-    Each scene is read as the learned domain that it fits, or as `domain`. `scale` and `bands`
-    overrule its georeferencing and its band tags, and `accept_values` the check of its units.
+    Each scene is read as the learned domain that it fits, or as `domain`, whose expert then
+    segments it if the model has experts. `scale` and `bands` overrule its georeferencing and its
+    band tags, and `accept_values` the check of its units.
     Only with `force` is a file replaced that is not keepseg's own unedited output.
 
     Raises:
@@ -58,11 +59,12 @@ def predict(
     given = validate(Given, {"scale": scale, "bands": bands, "accept_values": accept_values})
     with open_learned(source, run) as bundle:
         domains, blueprint = bundle.domains_named(domain), _blueprint(bundle, precision)
-        weights = bundle.weights.read_bytes()
+        weights, router = bundle.weights.read_bytes(), router_of(bundle)
     tasks = plan_tasks(map(Path, named), Path(out).expanduser().absolute(), polygons, force)
     outputs = [path for task in tasks for path in task.outputs]
     refuse_losses(outputs, force)
-    chosen = choose_preprocessing([task.scene for task in tasks], domains, blueprint.bands, given)
+    scenes = [task.scene for task in tasks]
+    chosen = choose_preprocessing(scenes, domains, blueprint.bands, given, router)
     tasks = [task._replace(preprocessing=how) for task, how in zip(tasks, chosen, strict=True)]
     if window:
         _check_window(blueprint, window)

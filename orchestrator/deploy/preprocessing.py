@@ -4,9 +4,9 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field, PositiveInt
 
@@ -19,7 +19,10 @@ from domains.schema import Settings
 from domains.settings import Interval
 from orchestrator.console import say
 from orchestrator.deploy import fit
-from orchestrator.store.bundle import LEAST_SCALE, MOST_SCALE, LearnedDomain
+from orchestrator.store.bundle import LEAST_SCALE, MOST_SCALE, Bundle, LearnedDomain
+
+if TYPE_CHECKING:
+    from orchestrator.deploy.routing import SceneRouter
 
 _ALIKE = 1.05  # Resolutions or scales within this factor count as one.
 _THREADS = 2  # Each may hold a whole decoded picture.
@@ -42,6 +45,8 @@ class Preprocessing:
 
     imagery: Imagery = Imagery()  # noqa: RUF009  (it is frozen)
     scale: float = 1.0
+    expert: int | None = None
+    """Which of a model's experts segments it."""
 
 
 @dataclass(frozen=True)
@@ -50,12 +55,20 @@ class _Match:
     preprocessing: Preprocessing
     stretch: float | None
     """The scene's pixel size over the nearest that the domain had, if both are known."""
+    novel: bool = False
+    """Whether a router found it like no learned domain."""
 
 
 def choose_preprocessing(
-    scenes: Sequence[File], domains: Sequence[LearnedDomain], bands: int, given: Given
+    scenes: Sequence[File],
+    domains: Sequence[LearnedDomain],
+    bands: int,
+    given: Given,
+    router: "SceneRouter | None" = None,
 ) -> list[Preprocessing]:
     """Read each scene as the one of `domains` that it fits, for a model that takes `bands`.
+
+    A `router` chooses among those that it fits, and names the expert.
 
     Raises:
         InputError: For scenes that fit no domain, or several that were read differently.
@@ -63,7 +76,8 @@ def choose_preprocessing(
 
     def attempt(scene: File) -> _Match | str:
         try:
-            return _choose(scene, _fitting(scene, domains, bands, given))
+            fitting = _fitting(scene, domains, bands, given)
+            return _route(scene, fitting, router) if router else _choose(scene, fitting)
         except InputError as error:
             return str(error)
 
@@ -78,6 +92,15 @@ def choose_preprocessing(
     if not given.scale:
         _say_assumed_resolutions(scenes, matches)
     return [match.preprocessing for match in matches]
+
+
+def router_of(bundle: Bundle) -> "SceneRouter | None":
+    """The model's router, if it has experts. Only then is torch loaded."""
+    if not bundle.experts:
+        return None
+    from orchestrator.deploy.routing import SceneRouter
+
+    return SceneRouter(bundle)
 
 
 def _fitting(
@@ -133,6 +156,18 @@ def _check_units(
     if match.domain.range:
         imagery = match.preprocessing.imagery
         fit.check_values(levels(Imagery(imagery.bands, None, imagery.nodata)), match.domain)
+
+
+def _route(scene: File, matches: list[_Match], router: "SceneRouter") -> _Match:
+    by_name = {match.domain.name: match for match in matches}
+    choice = router.told(matches[-1].domain.name)
+    if len(matches) > 1:
+        readings = {n: (m.preprocessing.imagery, m.preprocessing.scale) for n, m in by_name.items()}
+        with suppress(InputError):  # a scene that cannot be decoded fails later, and stops no other
+            choice = router.choose(scene, readings)
+    match = by_name[list(router.places)[choice.domain]]
+    how = replace(match.preprocessing, expert=choice.expert)
+    return replace(match, preprocessing=how, novel=choice.novel)
 
 
 def _choose(scene: File, matches: list[_Match]) -> _Match:
@@ -202,6 +237,11 @@ def _announce(matches: Sequence[_Match]) -> None:
         scenes, scale = _counted(len(found)), _span(found)
         taking = f", taking bands {', '.join(map(str, bands))}" if bands else ""
         say(f"Reading {scenes} as '{name}' was read, at scale {scale}{taking}.")
+    if novel := sum(match.novel for match in matches):
+        say(
+            f"No learned domain is like {_counted(novel)}, so the latest expert is used there. "
+            "--domain names another."
+        )
 
 
 def _say_assumed_resolutions(scenes: Sequence[File], matches: Sequence[_Match]) -> None:

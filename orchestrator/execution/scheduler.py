@@ -14,7 +14,7 @@ from actors.group import WorkerLostError
 from actors.pool import ActorPool, Groups, Member, Trainers
 from orchestrator.execution.work import Cause, Failure, StageJob
 from orchestrator.experiment.config import Resources
-from orchestrator.stages import Carried, Prepare, PrepareFrames, Select, Stage, Training, ancestry
+from orchestrator.stages import Carried, Select, Stage, Training, ancestry
 from orchestrator.store import Store
 
 MOST_FAILURES = {"death": 5, "error": 3, "any": 100}
@@ -321,7 +321,7 @@ class Scheduler:
 
 def reads_files(stage: Stage) -> bool:
     """Whether a stage reads the user's own files: a domain's scenes, or a bundle."""
-    return isinstance(stage, Prepare | PrepareFrames | Carried)
+    return isinstance(stage, Carried) or getattr(stage, "split", None) is not None
 
 
 def _server(stage: Stage) -> tuple[str, int] | None:

@@ -11,7 +11,7 @@ from domains.errors import suggest
 from domains.schema import Settings, when_set
 from domains.settings import MAX_CLASSES, Domain, Patching
 from learning.built_in import BUILT_IN
-from learning.method import Method, Pretraining
+from learning.method import Method, Pretraining, has_budget
 from learning.settings import PLAIN_UNET, Model, Train, architecture
 
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
@@ -85,7 +85,7 @@ class Config(Settings):
             return given
         sgd = _ONLINE_SGD if str(train.get("optimizer", "sgd")).lower() == "sgd" else {}
         memory = method.get("memory")
-        if isinstance(memory, dict) and memory.get("ratio") is None and memory.get("size") is None:
+        if isinstance(memory, dict) and not has_budget(memory):
             method = {**method, "memory": {**memory, "size": _ONLINE_RESERVOIR}}
         plain = architecture(str(model.get("arch"))) == PLAIN_UNET  # which has no weights to fetch
         return {
@@ -130,6 +130,8 @@ class Config(Settings):
             raise ValueError(f"method: '{memory.name}' needs whole domains. Online, use {names}.")
         elif memory and memory.name in BUILT_IN and memory.options:
             raise ValueError(f"method.memory.options: '{memory.name}' has none. Remove them.")
+        elif memory and memory.bytes is not None:
+            raise ValueError("method.memory.bytes: a stream's frames are kept whole. Give `size`.")
         elif memory and memory.size is None:
             raise ValueError("method.memory.ratio: a stream has no known length. Give `size`.")
         elif self.method.baseline == "single":

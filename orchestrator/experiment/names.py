@@ -7,23 +7,33 @@ from domains.errors import InputError, suggest
 from learning.built_in import SIM
 from learning.code import Code
 from learning.method import (
+    ARCHITECTURES,
     BASELINES,
     MEMORIES,
     PARTS,
     REGULARIZERS,
     SIMULATORS,
+    has_budget,
     usual_strength,
     with_usual_budget,
 )
 
 _SLOTS = {
     **dict.fromkeys(BASELINES, "baseline"),
+    **dict.fromkeys(ARCHITECTURES, "architecture"),
     **dict.fromkeys(MEMORIES, "memory"),
     **dict.fromkeys(REGULARIZERS, "regularizer"),
     **dict.fromkeys([*SIMULATORS, "sim"], "simulator"),
 }
 # The method by which a user's class shows what kind of part it is.
-_ROLES = {"rank": "memory", "offer": "memory", "penalty": "regularizer", "render": "simulator"}
+_ROLES = {
+    "rank": "memory",
+    "offer": "memory",
+    "penalty": "regularizer",
+    "render": "simulator",
+    "extends": "architecture",
+    "locate": "architecture",
+}
 
 
 def spell_out(method: Any, folder: Path, online: bool) -> Any:
@@ -81,7 +91,7 @@ def _with_inherited_defaults(part: dict[str, Any], slot: str, folder: Path) -> d
     """Give a subclass of a built-in part that part's budget or λ, so that the two compare."""
     name = str(part["name"])
     unset = {
-        "memory": part.get("ratio") is None and part.get("size") is None,
+        "memory": not has_budget(part),
         "regularizer": "lambda" not in part,
     }
     if not unset.get(slot) or (base := built_in_base(name, folder)) == name:
@@ -102,7 +112,8 @@ def _parts_named(name: str, folder: Path) -> dict[str, str]:
                 raise InputError(f"method: unknown method '{word}'. {suggest(word, _SLOTS)}")
             slot = _SLOTS[word]
         if slot in parts:
-            raise InputError(f"method: '{parts[slot]}' and '{word}' are each a {slot}. Keep one.")
+            kind = "an architecture" if slot == "architecture" else f"a {slot}"
+            raise InputError(f"method: '{parts[slot]}' and '{word}' are each {kind}. Keep one.")
         if word != "finetune":
             parts[slot] = SIM if word == "sim" else word
     return parts
@@ -114,6 +125,6 @@ def _slot_of_class(target: str, folder: Path) -> str:
             if hasattr(part, method):
                 return slot
     raise InputError(
-        f"method: {target} is not a memory, a regularizer or a simulator: it has none of the "
-        f"methods {', '.join(_ROLES)}."
+        f"method: {target} is not a memory, a regularizer, a simulator or an architecture: it "
+        f"has none of the methods {', '.join(_ROLES)}."
     )

@@ -9,11 +9,13 @@ from pydantic import Field, NonNegativeInt, model_validator
 
 from domains.errors import InputError
 from domains.schema import Settings
-from learning.method import Method
+from learning.built_in import BUILT_IN
+from learning.method import BUDGETS, Method, has_budget
 from orchestrator.experiment.config import Config
 from orchestrator.experiment.document import Document
 from orchestrator.experiment.names import only_tunes
 from orchestrator.store.bundle import EXPORT_AGAIN, Bundle
+from orchestrator.store.reader import ROUTER, STATE
 from orchestrator.validation import validate
 
 _File = Annotated[str, Field(pattern=r"^carry/((train|val|test)-\d+/)?\w+\.\w+$")]
@@ -51,7 +53,7 @@ class Origin:
 
     @classmethod
     def read(cls, folder: str | Path) -> Self:
-        """Read and check a bundle. One exported without its memory has an empty `carry`."""
+        """Read and check a bundle. One with no `carry.json` has an empty `carry`."""
         bundle = Bundle.read(folder)
         path = bundle.folder / "carry" / "carry.json"
         try:
@@ -77,6 +79,8 @@ class Origin:
                 merged[key] = defaults[key] | document[key]
         if only_tunes(document.get("method")) and "method" in defaults:
             method, tuning = defaults["method"], document["method"]
+            if method.get("memory") and has_budget(tuning.get("memory", {})):
+                method = method | {"memory": method["memory"] | dict.fromkeys(BUDGETS)}
             tuned = {slot: (method.get(slot) or {}) | part for slot, part in tuning.items()}
             merged["method"] = method | tuned
         return merged
@@ -97,9 +101,9 @@ class Origin:
                 config.model.model_dump(include=shape),
             ),
         }
-        if carry.files:
+        if carry.patches or bundle.experts or method.architecture:
             fixed["patch.size"] = bundle.size, config.patch.size
-        if carry.files and bundle.setting == "online":
+        if f"carry/{STATE}" in carry.files and bundle.setting == "online":
             optimizer = carry.settings.get("train", {}).get("optimizer")
             fixed["train.optimizer"] = optimizer, config.train.optimizer
         problems = [
@@ -116,14 +120,22 @@ class Origin:
                 "`pretrain` and 'single' begin from new weights. Remove one or the other."
             )
         regularizer = method.regularizer and method.regularizer.name
+        has_state = regularizer == carry.regularizer or (
+            regularizer in BUILT_IN
+            and BUILT_IN[regularizer].from_weights
+            and not (carry.regularizer and bundle.setting == "online")  # whose stream holds another
+        )
+        has_router = bundle.experts or f"carry/{ROUTER}" in carry.files
         needs = {
             "all the old patches": method.baseline == "joint" and not carry.joint,
             "a memory": method.memory and not carry.memory,
-            f"the state of {regularizer}": regularizer and regularizer != carry.regularizer,
+            f"the state of {regularizer}": regularizer and not has_state,
+            "the statistics of its domains": method.architecture and not has_router,
         }
+        flag = " with --with-memory" if method.memory or method.baseline else ""
         for lacks in filter(needs.get, needs):
             problems.append(
                 f"'{method.name}' needs {lacks}, which the bundle lacks. Export a run of that "
-                "method with --with-memory, or set `method: finetune`."
+                f"method{flag}, or set `method: finetune`."
             )
         return problems

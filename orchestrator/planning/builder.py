@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Protocol
 
 from domains.errors import InputError
+from domains.readers.cells import cell_side
+from learning.code import Code
 from learning.method import Budget, Pretraining, Source
-from learning.settings import Model, ModelSpec
+from learning.settings import Model, ModelSpec, Train
 from orchestrator.experiment.config import Config
 from orchestrator.planning.parts import Parts
 from orchestrator.stages import (
+    Compress,
     Consolidate,
+    Describe,
     Evaluate,
     Render,
     Scan,
@@ -43,6 +47,7 @@ class DomainStages:
     bands: int
     size_in_bytes: int
     splits: dict[str, Stage]
+    scale: float
     learned: LearnedDomain | None = None
     """How it was read, if it comes from a bundle."""
 
@@ -56,6 +61,8 @@ class Handover:
     budget: Budget | None = None
     held: Stage | None = None
     """The regulariser's state, and online the optimiser's and the reservoir too."""
+    experts: bool = False
+    """Whether a bundle's weights are several experts."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +78,8 @@ class Run:
     before: list[Evaluate | None]
     """The same for the bundle that the run starts from, if there is one."""
     end: Handover
+    compressed: list[Stage]
+    """The memory after each training, if it has a budget in bytes."""
 
     @property
     def unscored(self) -> list[str]:
@@ -131,20 +140,26 @@ class RunBuilder:
 
     def run(self, start: Handover) -> Run:
         """Build each new domain's stages in turn. `start` is what a bundle hands over, if any."""
-        before = self._scores(start.weights) if start.weights else []
+        before = self._scores(start.weights, start.experts * self.first) if start.weights else []
         if self.config.pretrain:
             start = Handover(self._pretraining(self.config.pretrain))
         online, baseline = self.config.setting == "online", self.method.baseline
         places = range(self.first, len(self.domains))
         if online and baseline == "joint":  # the upper bound: the whole stream at once
             online, places = False, places[-1:]
-        trainings, handover = [], start
+        if start.weights and self.first and self.method.regularizer and not (online or start.held):
+            start = replace(start, held=self._consolidate(self.first - 1, start.weights, None))
+        trainings, rankings, handover = [], [], start
         for k in places:
             learn = self._online if online else self._offline
             training, handover = learn(k, start if baseline == "single" else handover)
             trainings.append(training)
-        scores = list(map(self._scores, trainings))
-        return Run(self.config, self.domains, trainings, scores, before, handover)
+            rankings.append(handover.ranking)
+        scores = [
+            self._scores(each, each.position if each.architecture else 0) for each in trainings
+        ]
+        compressed: list[Stage] = [each for each in rankings if isinstance(each, Compress)]
+        return Run(self.config, self.domains, trainings, scores, before, handover, compressed)
 
     def _offline(self, k: int, given: Handover) -> tuple[Training, Handover]:
         method = self.method
@@ -155,7 +170,7 @@ class RunBuilder:
         else:
             pool = TrainingSet(self.data[0 if method.baseline == "joint" else k : k + 1])
         held = given.held if method.regularizer else None
-        train = self.for_epochs
+        train = self._with_dice_if_asked(self.for_epochs)
         if memory and replays and self.planner.parts.asks(memory, "adds_dice"):
             train = train.with_dice()
         stage = TrainOffline(
@@ -173,16 +188,17 @@ class RunBuilder:
             weights=stage,
             ranking=self._select(k, stage) if memory else None,
             budget=method.memory.budget if method.memory else None,
-            held=self._consolidate(k, stage) if method.regularizer else None,
+            held=self._consolidate(k, stage, stage.held) if method.regularizer else None,
         )
 
     def _online(self, k: int, given: Handover) -> tuple[Training, Handover]:
         memory, regularizer = self.method.memory, self.method.regularizer
         reservoir = (memory.size or 0) if memory else 0
+        train = self.config.train.without("validate_on", "epochs", "patience", "schedule")
         stage = TrainOnline(
             **self._common(k),
             **self._regularizer(),
-            train=self.config.train.without("validate_on", "epochs", "patience", "schedule"),
+            train=self._with_dice_if_asked(train),
             start=given.weights,
             previous=given.held,
             domains=self.data[0 if reservoir else k : k + 1],
@@ -232,7 +248,10 @@ class RunBuilder:
             position=trained.position,
             classes=self.blueprint.classes if self.planner.parts.asks(memory, "counts") else None,
         )
-        return self.shared(stage)
+        ranking, room = self.shared(stage), self.method.memory.bytes
+        if room is None:
+            return ranking
+        return self.shared(Compress(**common, ranking=ranking, bytes=int(room)))
 
     def _scan_parts(self, k: int) -> int:
         parts = sum(domain.size_in_bytes for domain in self.domains[: k + 1]) / _BYTES_A_SCAN
@@ -240,29 +259,50 @@ class RunBuilder:
             parts = min(parts, limit * (k + 1) / _PATCHES_A_SCAN)
         return min(max(1, math.ceil(parts)), _MOST_SCANS)
 
-    def _consolidate(self, k: int, trained: TrainOffline) -> Stage:
+    def _consolidate(self, k: int, trained: Stage, held: Stage | None) -> Stage:
         stage = Consolidate(
             label=self._label(k),
             blueprint=self.blueprint,
             train=self.for_epochs,
             weights=trained,
             regularizer=self._regularizer()["regularizer"],
-            domain=self.data[k],
-            held=trained.held,
-            seed=trained.seed,
-            position=trained.position,
+            domain=None if k < self.first else self.data[k],
+            held=held,
+            seed=self.config.seed,
+            position=k + 1,
         )
         return self.shared(stage)
 
-    def _scores(self, weights: Stage) -> list[Evaluate | None]:
-        def cell(data: Stage) -> Evaluate:
-            label = f"{data.label} after {weights.label}"
-            return self.shared(
-                Evaluate(label=label, blueprint=self.blueprint, weights=weights, domain=data)
+    def _scores(self, weights: Stage, routed: int) -> list[Evaluate | None]:
+        """`routed` is the count of domains that the weights have a router for, or 0."""
+
+        def cell(j: int, data: Stage) -> Evaluate:
+            stage = Evaluate(
+                label=f"{data.label} after {weights.label}",
+                blueprint=self.blueprint,
+                weights=weights,
+                domain=data,
+                **(self._routing(j, data, routed) if routed else {}),
             )
+            return self.shared(stage)
 
         splits = (domain.splits.get(self.config.score_on) for domain in self.domains)
-        return [cell(data) if data else None for data in splits]
+        return [cell(j, data) if data else None for j, data in enumerate(splits)]
+
+    def _routing(self, j: int, data: Stage, learned: int) -> dict[str, Any]:
+        """The router chooses the scale too, if the domain has been learned and has its scenes."""
+        own, split = self.domains[j].scale, getattr(data, "split", None)
+        scales = [each.scale if split and j < learned else own for each in self.domains[:learned]]
+        side = cell_side(self.config.patch.size)
+        views = (
+            Describe(label=data.label, domain=data, split=split, scale=scale, side=side)
+            for scale in sorted(set(scales))
+        )
+        return {
+            "zooms": tuple(scale / own for scale in scales),
+            "views": tuple(map(self.shared, views)),
+            "own": j if j < learned else None,
+        }
 
     def _validation(self, k: int) -> tuple[Stage, ...]:
         train = self.config.train
@@ -286,6 +326,7 @@ class RunBuilder:
             "seed": config.seed,
             "position": k + 1,
             "weights_file": self.weights_file,
+            "architecture": self._architecture(),
         }
         if simulator:
             bands = self.blueprint.bands
@@ -294,6 +335,15 @@ class RunBuilder:
             )
             common["simulated_ratio"] = simulator.ratio
         return common
+
+    def _architecture(self) -> Code | None:
+        slot = "online architecture" if self.config.setting == "online" else "architecture"
+        settings = self.method.architecture
+        return self.planner.parts.code(settings, slot) if settings else None
+
+    def _with_dice_if_asked(self, train: Train) -> Train:
+        code = self._architecture()
+        return train.with_dice() if code and self.planner.parts.asks(code, "adds_dice") else train
 
     def _regularizer(self) -> dict[str, Any]:
         settings = self.method.regularizer

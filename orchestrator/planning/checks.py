@@ -18,6 +18,8 @@ from orchestrator.store.reader import WEIGHTS
 from orchestrator.subprocesses import call_with_torch
 
 _NEEDS = {
+    "architecture": ("extends",),
+    "online architecture": ("locate",),
     "memory": ("scans", "rank", "epoch"),
     "online memory": ("offer",),
     "regularizer": ("consolidate", "penalty"),
@@ -82,7 +84,7 @@ def _begin(checks: dict[str, Callable[[], Any]]) -> Callable[[], dict[str, Any]]
 
 
 def _check_weights(stage: Training, start: Carried) -> None:
-    from learning.models.loading import load_network
+    from learning.experts.loading import load_network
 
     try:
         load_network(stage.blueprint, (start.bundle / WEIGHTS).read_bytes(), gpu=False)

@@ -38,9 +38,9 @@ class Parts:
         """Whether a memory needs each patch's features and score in order to rank them."""
         return bool(self._attribute(memory, "scans"))
 
-    def asks(self, memory: Code, name: str) -> bool:
-        """Whether a memory's class sets this optional attribute to a true value."""
-        return bool(self._attribute(memory, name, needed=False))
+    def asks(self, part: Code, name: str) -> bool:
+        """Whether a part's class sets this optional attribute to a true value."""
+        return bool(self._attribute(part, name, needed=False))
 
     def simulation(self, source: Source, config: Config, key: str) -> Simulation:
         """Describe a simulator, without recordings. `key` names it in messages."""

@@ -19,7 +19,7 @@ from orchestrator.planning.parts import Parts
 from orchestrator.stages import Carried, Prepare, PrepareFrames, Simulation, Stage, WeightsFile
 from orchestrator.store import sha256
 from orchestrator.store.memory import PICKS, POSITION
-from orchestrator.store.reader import STATE, WEIGHTS
+from orchestrator.store.reader import ROUTER, STATE, WEIGHTS
 
 if TYPE_CHECKING:
     from orchestrator.experiment.origin import Origin
@@ -46,6 +46,9 @@ class Planner:
             if config.start_from not in self._carried:
                 self._carried[config.start_from] = self._carry(origin)
             old, start = self._carried[config.start_from]
+            regularizer = config.method.regularizer and config.method.regularizer.name
+            if config.setting == "offline" and regularizer != origin.carry.regularizer:
+                start = replace(start, held=None)
         # Test files are listed only if the run is scored on them.
         wanted = SPLITS if config.score_on == "test" else ("train", "val")
         found = [self._find(d, config.classes, config.data_seed, wanted) for d in config.sequence]
@@ -118,7 +121,7 @@ class Planner:
                 else PrepareFrames(label=label, split=split, limit=cut.limit, seed=cut.seed)
             )
         return DomainStages(
-            domain.name, splits["train"].bands, splits["train"].size_in_bytes, stages
+            domain.name, splits["train"].bands, splits["train"].size_in_bytes, stages, domain.scale
         )
 
     def _find(
@@ -153,8 +156,10 @@ class Planner:
                 for name, count in counts.items()
                 if count or name == "train"
             }
-            domains.append(DomainStages(domain.name, bundle.blueprint.bands, 0, stages, domain))
-        weights = piece("weights", {WEIGHTS: sha256(bundle.weights)})
+            domains.append(
+                DomainStages(domain.name, bundle.blueprint.bands, 0, stages, domain.scale, domain)
+            )
+        weights = piece("weights", {WEIGHTS: sha256(bundle.weights), **files(ROUTER)})
         held = piece("state", files(STATE, POSITION)) if files(STATE) else None
         ranking = piece("memory", files(PICKS)) if carry.memory else None
-        return domains, Handover(weights, ranking, None, held)
+        return domains, Handover(weights, ranking, None, held, bool(bundle.experts))

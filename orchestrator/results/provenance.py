@@ -104,8 +104,10 @@ class Provenance:
             yield Input(f"the weights file {file}", file), weights
 
         simulation = first.get("simulation") or {}
+        ranking = self._settings(record["ranking"]).get("ranking") or record["ranking"]
         codes = (
-            (self._settings(record["ranking"]) or first).get("memory"),
+            (self._settings(ranking) or first).get("memory"),
+            first.get("architecture"),
             self._settings(record["held"]).get("regularizer"),
             simulation.get("code"),
         )

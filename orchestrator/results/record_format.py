@@ -27,10 +27,11 @@ class _Part(_Shape):
 class _Memory(_Part):
     ratio: float | None = Field(ge=0, le=1)
     size: int | None = Field(ge=0)
+    bytes: int | None = Field(None, ge=0)
 
     @model_validator(mode="after")
     def _check_budget(self) -> Self:
-        if self.ratio is None and self.size is None:
+        if self.ratio is None and self.size is None and self.bytes is None:
             raise ValueError("it has no budget")
         return self
 
@@ -103,6 +104,7 @@ class StoredRecord(_Shape):
     before: _Keys
     scores: list[_Keys] = Field(min_length=1)
     ranking: _Key | None
+    compressed: list[_Key] = Field(default_factory=list)
     held: _Key | None
     stages: list[_Key]
     named: dict[str, _Named] = Field(default_factory=dict)

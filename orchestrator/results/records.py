@@ -51,6 +51,7 @@ def make_record(run: Run, goals: list[Stage] | None = None) -> Record:
         "ranking": ranking,
         "held": held,
         "stages": _keys(stages),
+        **({"compressed": _keys(run.compressed)} if run.compressed else {}),
         **({"named": named} if named else {}),
     }
 

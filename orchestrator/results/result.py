@@ -13,7 +13,7 @@ from orchestrator.results.provenance import Provenance
 from orchestrator.results.record_format import Record
 from orchestrator.results.records import read_records
 from orchestrator.store import Store
-from orchestrator.store.memory import count_after
+from orchestrator.store.memory import sizes_after
 from orchestrator.store.summaries import write_table
 
 _NAMING = ("run", "method", "seed", "inputs", "superseded")
@@ -43,6 +43,19 @@ class Result:
     steps: list[int]
     memory: list[int]
     """Patches kept after each stage."""
+    memory_bytes: list[int]
+    """Their images and masks as stored: compressed under `method.memory.bytes`, and else raw."""
+    experts: list[int]
+    """The models that there are after each stage."""
+    expert_bytes: list[int]
+    """What the experts and their router add to the bytes of one model."""
+    told: list[float | None] | None
+    """For experts, each domain's last score when its own expert is named. All else is routed."""
+    routing: list[list[int] | None] | None
+    """For experts at the end, `routing[j][d]` is domain j's scenes that were taken for domain d's.
+
+    One more column counts those that were like no domain.
+    """
     forward_passes: int
     backward_passes: int
     """Images through the model in training, teachers, validation and importance included."""
@@ -81,6 +94,7 @@ def results_of(store: Store, records: list[Record]) -> list[Result]:
     def finished(record: Record) -> bool:
         cells = (key for row in [record["before"], *record["scores"]] for key in row)
         needed = [*record["trainings"], *cells, record["ranking"], record["held"]]
+        needed += record.get("compressed", [])
         return all(key in marked and store.marker(key) for key in needed if key)
 
     return [
@@ -98,6 +112,8 @@ def _result(
     markers = [
         marker for key in record["stages"] if key in marked and (marker := store.marker(key))
     ]
+    kept, routed = sizes_after(store, record), "experts" in trained[-1]
+    last: list[Any] = [key and store.facts(key) for key in record["scores"][-1]]
     passes = [marker["facts"].get("passes", {}) for marker in markers]
     environment = store.finished(record["trainings"][-1])["environment"]
     backends = [m["environment"]["backend"] for m in markers if "backend" in m["environment"]]
@@ -112,7 +128,12 @@ def _result(
         **asdict(summarise(matrix, before)),
         class_iou=[[_by_class(store, key, config) for key in row] for row in record["scores"]],
         steps=[facts["steps"] for facts in trained],
-        memory=[count_after(config["method"], facts) for facts in trained],
+        memory=[count for count, _ in kept],
+        memory_bytes=[size for _, size in kept],
+        experts=[facts.get("experts", 1) for facts in trained],
+        expert_bytes=[facts.get("expert_bytes", 0) for facts in trained],
+        told=[cell and defined(score(cell["told"])) for cell in last] if routed else None,
+        routing=[cell and [*cell["routed"], cell["novel"]] for cell in last] if routed else None,
         forward_passes=sum(counts.get("forward", 0) for counts in passes),
         backward_passes=sum(counts.get("backward", 0) for counts in passes),
         seconds_per_epoch=[fmean(facts["epoch_seconds"]) for facts in trained],

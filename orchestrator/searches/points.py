@@ -144,14 +144,16 @@ def most_kept(store: Store, run: Run) -> int:
     if isinstance(last, TrainOnline):
         return min(last.reservoir, sum(map(count, last.domains)))
     pools = [stage.pool.size(count) for stage in run.trainings if isinstance(stage, TrainOffline)]
-    if method.memory:
-        return max(map(method.memory.of, pools))
-    return max(pools) if method.baseline == "joint" else 0
+    if budget := method.memory and method.memory.budget:
+        return max(map(budget.of, pools))
+    return max(pools) if method.memory or method.baseline == "joint" else 0
 
 
 def _usual_space(config: Config, modules: Path) -> dict[str, Distribution]:
     method, space = config.method, {}
-    if method.memory and method.memory.size is None:
+    if method.memory and (room := method.memory.bytes) is not None:
+        space["method.memory.bytes"] = Distribution(integer=(room // 20, room))
+    elif method.memory and method.memory.size is None:
         space["method.memory.ratio"] = Distribution(uniform=(0.05, 0.9))
     elif method.memory and method.memory.size:
         space["method.memory.size"] = Distribution(

@@ -13,7 +13,7 @@ from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 from domains.errors import InputError, suggest
 from domains.readers.profile import Levels
 from domains.readers.windows import Window
-from domains.schema import Settings
+from domains.schema import Settings, when_set
 from domains.settings import MAX_CLASSES, Domain, Interval
 from domains.storage.overwriting import BLANK_SEAL, SEAL_KEY, sealed
 from learning.settings import ModelSpec
@@ -93,6 +93,7 @@ class Description(Settings):
     setting: Literal["offline", "online"]
     domains: tuple[LearnedDomain, ...] = Field(min_length=1)
     scoring: Scoring = Scoring()
+    experts: int = when_set(0, ge=0)
 
     @model_validator(mode="after")
     def _check_blueprint(self) -> Self:
@@ -122,6 +123,8 @@ class Bundle:
     domains: tuple[LearnedDomain, ...]
     """In the order that they were learned."""
     scoring: Scoring
+    experts: int = 0
+    """How many the weights hold, with a router. 0 for a plain model."""
     sources: dict[str, Domain] = field(default_factory=dict, compare=False)
     """A run's own domains by name, with their paths, which no bundle records."""
 

@@ -68,8 +68,27 @@ def held_at_end(store: Store, read: Read, record: Mapping[str, Any]) -> Held:
     return Held(splits, np.arange(starts_of(store, splits)[-1] * (method["baseline"] == "joint")))
 
 
-def count_after(method: Mapping[str, Any], facts: Mapping[str, Any]) -> int:
-    """The size of the memory that a training stage leaves, from its marker's facts alone."""
+def sizes_after(store: Store, record: Mapping[str, Any]) -> list[tuple[int, int]]:
+    """The examples in a run's memory after each stage, and their bytes, from markers alone."""
+    if compressed := record.get("compressed"):
+        return [(facts["patches"], facts["bytes"]) for facts in map(store.facts, compressed)]
+    sizes, splits = [], record["data"]["train"]
+    for end, key in enumerate(record["trainings"], len(splits) - len(record["trainings"]) + 1):
+        facts = store.facts(key)
+        count = _count_after(record["config"]["method"], facts)
+        sizes.append((count, facts.get("kept_bytes") or _raw_bytes(store, splits[:end], count)))
+    return sizes
+
+
+def _raw_bytes(store: Store, splits: list[str], count: int) -> int:
+    """The bytes of so many examples of these splits' mean size."""
+    markers = [store.marker(split) for split in splits if count]
+    raw = [marker for marker in markers if marker and "images.bin" in marker["files"]]
+    total = sum(each["files"][name]["size"] for each in raw for name in ("images.bin", "masks.bin"))
+    return count * total // max(1, sum(marker["facts"]["patches"] for marker in raw))
+
+
+def _count_after(method: Mapping[str, Any], facts: Mapping[str, Any]) -> int:
     if "kept" in facts:
         return facts["kept"]
     if budget := _budget(method["memory"]):
@@ -78,4 +97,6 @@ def count_after(method: Mapping[str, Any], facts: Mapping[str, Any]) -> int:
 
 
 def _budget(stored: Mapping[str, Any] | None) -> Budget | None:
-    return Budget(ratio=stored["ratio"], size=stored["size"]) if stored else None
+    """None also for a budget in bytes, whose ranking holds only what fits."""
+    counted = stored and stored.get("bytes") is None
+    return Budget(ratio=stored["ratio"], size=stored["size"]) if stored and counted else None

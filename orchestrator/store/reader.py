@@ -3,16 +3,19 @@
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
+from domains.patches.compression import COMPRESSED, Compressed, CompressedPatches
 from learning.batches.data import Chain, Example, Examples, Rows
 from orchestrator.stages import Stage, TrainingSet
 from orchestrator.store import Store
 from orchestrator.store.memory import picked, starts_of
 
 POOL = "pool.parquet"
+ROUTER = "router.safetensors"
 STATE = "state.safetensors"
 WEIGHTS = "weights.safetensors"
 
@@ -36,7 +39,29 @@ class StageReader:
 
         if not self.store.facts(stage.key)["patches"]:
             return []
+        if self._is_compressed(stage):
+            return CompressedPatches(self.folder(stage))
         return (Patches if stage.key.startswith("prepare-") else Frames)(self.folder(stage))
+
+    def _is_compressed(self, stage: Stage) -> bool:
+        return COMPRESSED in self.store.finished(stage.key)["files"]
+
+    def pool(self, pool: TrainingSet) -> Chain:
+        """A training set's domains laid end to end, with old patches as its memory stored them."""
+        if pool.ranking is None or not self._is_compressed(pool.ranking):
+            return self.chain(pool.domains)
+        return Chain(
+            [*self.remembered(pool.ranking, pool.domains[:-1]), self.examples(pool.domains[-1])]
+        )
+
+    def remembered(self, memory: Stage, domains: tuple[Stage, ...]) -> list["Remembered"]:
+        """Each domain as a compressed memory holds it."""
+        patches = CompressedPatches(self.folder(memory))
+        rows = picked(self.read, memory.key, None).tolist()
+        places = {row: place for place, row in enumerate(rows)}
+        return [
+            Remembered(patches, places, range(*ends)) for ends in pairwise(self.starts(domains))
+        ]
 
     def chain(self, domains: tuple[Stage, ...]) -> Chain:
         """The examples of these data stages as one sequence, laid end to end."""
@@ -63,6 +88,27 @@ class StageReader:
         if pool.ranking is None:
             return np.arange(starts[-2]), new
         return picked(self.read, pool.ranking.key, pool.budget), new
+
+
+@dataclass(frozen=True)
+class Remembered:
+    """A domain of which only the patches in a compressed memory can be read."""
+
+    patches: CompressedPatches
+    places: dict[int, int]
+    """Where `patches` has each kept row of the whole chain."""
+    rows: range
+    """The domain's own rows of that chain."""
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, number: int) -> Example:
+        return self.compressed(number).decode()
+
+    def compressed(self, number: int) -> Compressed:
+        """A patch as it is stored."""
+        return self.patches.compressed(self.places[self.rows[number]])
 
 
 def save_examples(examples: Iterable[Example], folder: Path, **notes: int) -> int:

@@ -23,7 +23,7 @@ def run(stage: Consolidate, context: StageContext) -> dict[str, Any]:
     state = context.build(stage.regularizer).consolidate(
         network,
         make_loss(stage.train, network.classes, network.device),
-        context.examples(stage.domain),
+        context.examples(stage.domain) if stage.domain else [],
         {name: value.to(network.device) for name, value in before.items()},
         seeds.generator(Use.REGULARIZER),
     )

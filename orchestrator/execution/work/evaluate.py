@@ -1,5 +1,7 @@
 """Score one set of weights on one split: a cell of the score matrix."""
 
+from collections import Counter
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,21 +10,45 @@ from PIL import Image
 from domains import IGNORE
 from learning.batches.data import Examples
 from learning.evaluation.inference import confusion, predict
+from learning.experts.expert_set import ExpertSet
+from learning.experts.scoring import View, score_routed
+from learning.training.checkpoints import load_tensors
 from orchestrator.execution.work.context import StageContext
 from orchestrator.execution.work.networks import trained_network
 from orchestrator.stages import Evaluate
+from orchestrator.store.reader import STATE, WEIGHTS
 
 _PREVIEW_CANDIDATES = 32
 
 
 def run(stage: Evaluate, context: StageContext) -> dict[str, Any]:
-    """Write the prediction for one example, and return its row and the split's confusion matrix."""
-    network = trained_network(context, stage.blueprint, stage.weights)
+    """Write the prediction for one example, and return its row and the split's confusion matrix.
+
+    For experts there is also the matrix when `told` the domain, the scenes `routed` to each learned
+    domain, and those that were `novel`.
+    """
+    network_of = partial(trained_network, context, stage.blueprint, stage.weights)
     examples = context.examples(stage.domain)
-    counts = confusion(network, examples, context.worker.progress)
-    row = _most_varied(examples)
-    Image.fromarray(predict(network, examples[row])).save(context.out / "preview.png")
-    return {"confusion": counts.tolist(), "preview_row": row}
+    row, expert, facts = _most_varied(examples), None, {}
+    if stage.zooms and stage.views:
+        experts = ExpertSet.read(load_tensors(context.folder(stage.weights) / WEIGHTS))
+        assert experts
+        described = (View(**load_tensors(context.folder(view) / STATE)) for view in stage.views)
+        views = dict(zip(sorted(set(stage.zooms)), described, strict=True))
+        counts, told, choices = score_routed(
+            experts.router, network_of, examples, views, stage.zooms, stage.own
+        )
+        expert = choices[views[stage.zooms[0]].scenes[row]].expert
+        known = Counter(choice.domain for choice in choices if not choice.novel)
+        facts = {
+            "told": told if told is None else told.tolist(),
+            "routed": [known[domain] for domain in range(len(stage.zooms))],
+            "novel": len(choices) - known.total(),
+        }
+    else:
+        counts = confusion(network_of(None), examples, context.worker.progress)
+    Image.fromarray(predict(network_of(expert), examples[row])).save(context.out / "preview.png")
+    return {"confusion": counts.tolist(), "preview_row": row, **facts}
 
 
 def _most_varied(examples: Examples) -> int:

@@ -6,18 +6,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from actors.simulator import Feed
-from learning.batches.data import Batch, Seeds
+from learning.batches.data import Batch, Chain, Seeds
 from learning.parallel.group import from_first
 from learning.training.loop import Loop
 from orchestrator.execution.work.context import StageContext, StoredCheckpoints
 from orchestrator.execution.work.curves import open_curves
 from orchestrator.execution.work.feeds import training_feed
 from orchestrator.execution.work.networks import new_learner, peak_memory
-from orchestrator.stages import Stage, Training
+from orchestrator.stages import Training
 
 
 @contextmanager
-def open_loop(context: StageContext, stage: Training, domains: tuple[Stage, ...]) -> Iterator[Loop]:
+def open_loop(context: StageContext, stage: Training, examples: Chain) -> Iterator[Loop]:
     """Yield what either loop is given, with the default memory. Train inside the block."""
     feed = training_feed(context, stage) if context.worker.leads else None
     shared = context.worker.place and stage.simulation
@@ -25,7 +25,7 @@ def open_loop(context: StageContext, stage: Training, domains: tuple[Stage, ...]
     with StoredCheckpoints(context) as checkpoints:
         yield Loop(
             learner=learner,
-            examples=context.chain(domains),
+            examples=examples,
             size=stage.size,
             seeds=Seeds(stage.seed, stage.position),
             checkpoints=checkpoints,

@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 from learning.batches.data import Seeds, Use
+from learning.experts.expert_set import weights_of
 from learning.gpu import memory
 from learning.gpu.stepping import Compiling
 from learning.models.devices import open_device
@@ -21,18 +22,23 @@ from orchestrator.stages import Stage, Training
 from orchestrator.store.reader import WEIGHTS
 
 # Scoring stages come in runs on the same weights, and are short beside building a model.
-_kept: tuple[ModelSpec, str, Network] | None = None
+_kept: tuple[ModelSpec, tuple[str, int | None], Network] | None = None
 
 
-def trained_network(context: StageContext, blueprint: ModelSpec, weights: Stage) -> Network:
-    """The network with a stage's weights, for a caller that does not change them."""
+def trained_network(
+    context: StageContext, blueprint: ModelSpec, weights: Stage, expert: int | None = None
+) -> Network:
+    """The network with a stage's weights, for a caller that does not change them.
+
+    Of several experts, it is by default the one that was trained last.
+    """
     global _kept
     device = _device(context)
     last, _kept = _kept, None
     network = last[2] if last and last[0] == blueprint else Network(blueprint, device)
-    if not (last and last[:2] == (blueprint, weights.key)):
-        network.load(load_tensors(context.folder(weights) / WEIGHTS))
-    _kept = blueprint, weights.key, network
+    if not (last and last[:2] == (blueprint, (weights.key, expert))):
+        network.load(weights_of(load_tensors(context.folder(weights) / WEIGHTS), expert))
+    _kept = blueprint, (weights.key, expert), network
     network.passes.clear()
     return _for_stage(context, network)
 
@@ -52,7 +58,7 @@ def new_learner(context: StageContext, stage: Training) -> Learner:
     if stage.pretrained:
         network.encoder.load_state_dict(load_tensors(context.folder(stage.pretrained) / WEIGHTS))
     if stage.start:
-        network.load(load_tensors(context.folder(stage.start) / WEIGHTS))
+        network.load(weights_of(load_tensors(context.folder(stage.start) / WEIGHTS)))
     regularizer = context.build(stage.regularizer) if stage.regularizer else None
     compiling = Compiling(context.resources.compile, context.ahead)
     return Learner(

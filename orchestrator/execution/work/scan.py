@@ -18,9 +18,7 @@ def run(stage: Scan, context: StageContext) -> dict[str, Any]:
     rows = np.array_split(np.concatenate(context.rows(stage.pool)), stage.parts)[stage.part]
     if len(rows):
         network = trained_network(context, stage.blueprint, stage.weights)
-        features, scores = scan(
-            network, context.chain(stage.pool.domains), rows, context.worker.progress
-        )
+        features, scores = scan(network, context.pool(stage.pool), rows, context.worker.progress)
         table = pool_table(rows, features, scores)
         pq.write_table(table, context.out / POOL, compression="none", use_dictionary=False)
     return {"patches": len(rows)}

@@ -28,7 +28,7 @@ def run(stage: Select, context: StageContext) -> dict[str, Any]:
         features, scores = scanned.features, scanned.scores
     pixels = np.empty((len(rows), stage.classes or 0), np.int64)
     if stage.classes:
-        examples = context.chain(stage.pool.domains)
+        examples = context.pool(stage.pool)
         for place, row in enumerate(rows):
             pixels[place] = count_values(examples[row][1])[: stage.classes]
             context.worker.progress(place + 1, len(rows))

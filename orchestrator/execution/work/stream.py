@@ -8,9 +8,11 @@ from typing import Any
 from learning.memories import Memory, Reservoir, with_defaults
 from learning.models.network import prefixed, section
 from learning.training.checkpoints import load_tensors, save_tensors
+from learning.training.following import Follower
 from learning.training.online import OnlineLoop, Position, train_online
 from learning.training.step import Learner
 from orchestrator.execution.work.context import StageContext
+from orchestrator.execution.work.experts import experts_before, save_experts
 from orchestrator.execution.work.loops import loop_facts, open_loop
 from orchestrator.stages import TrainOnline
 from orchestrator.store.memory import POSITION
@@ -19,11 +21,19 @@ from orchestrator.store.reader import STATE, WEIGHTS
 
 def run(stage: TrainOnline, context: StageContext) -> dict[str, Any]:
     """Train, write the weights and what the next stage continues from, and return the facts."""
-    with open_loop(context, stage, stage.domains) as common:
+    with open_loop(context, stage, context.chain(stage.domains)) as common:
         learner, code = common.learner, stage.memory
         memory = with_defaults(context.load(code))(**code.options) if code else Memory()
-        served = learner.network.weights() if hasattr(memory, "serve") else {}
-        position = _carry_on(learner, context.folder(stage.previous)) if stage.previous else None
+        follower = None
+        if stage.architecture:
+            architecture, experts = (
+                context.build(stage.architecture),
+                experts_before(context, stage),
+            )
+            follower = Follower(architecture, experts, learner.network, stage.position - 1)
+        served = learner.network.weights() if hasattr(memory, "serve") and not follower else {}
+        previous = stage.previous and context.folder(stage.previous)
+        position = _carry_on(learner, follower, previous) if previous else None
         position = position or Position(Reservoir(stage.reservoir))
         position.reservoir.size = stage.reservoir
         del position.reservoir.rows[stage.reservoir :]
@@ -32,22 +42,29 @@ def run(stage: TrainOnline, context: StageContext) -> dict[str, Any]:
             start=position,
             refresh_every=stage.refresh_every,
             served=served,
+            follower=follower,
         )
         done, position = train_online(loop)
-    live = learner.network.module.state_dict()
-    save_tensors(served or live, context.out / WEIGHTS)
-    save_tensors(learner.state() | prefixed(live=live if served else {}), context.out / STATE)
+    live, state, facts = learner.network.module.state_dict(), learner.state(), loop_facts(loop)
+    if follower:
+        facts |= save_experts(follower.served(), context.out)
+        state |= prefixed(following=follower.state())
+    else:
+        save_tensors(served or live, context.out / WEIGHTS)
+    save_tensors(state | prefixed(live=live if served or follower else {}), context.out / STATE)
     (context.out / POSITION).write_text(json.dumps(asdict(position)))
-    return loop_facts(loop) | {
+    kept = (loop.examples[row] for row in position.reservoir.rows)
+    return facts | {
         "patches": len(loop.examples.domains[-1]),
         "kept": len(position.reservoir.rows),
+        "kept_bytes": sum(image.nbytes + mask.nbytes for image, mask in kept),
         "steps": done.steps,
         "losses": done.losses,
         "epoch_seconds": [done.seconds],
     }
 
 
-def _carry_on(learner: Learner, previous: Path) -> Position:
+def _carry_on(learner: Learner, follower: Follower | None, previous: Path) -> Position:
     """Restore the learner as the previous stage left it, and return its place in the stream.
 
     If that stage was scored on other weights than those it trained, the trained ones are loaded.
@@ -56,4 +73,6 @@ def _carry_on(learner: Learner, previous: Path) -> Position:
     if live := section(state, "live"):
         learner.network.load(live)
     learner.restore(state)
+    if follower and (following := section(state, "following")):
+        follower.restore(following)
     return Position.read(json.loads((previous / POSITION).read_bytes()))

@@ -10,11 +10,15 @@ import numpy as np
 
 from learning.batches.data import Rows
 from learning.code import Code
+from learning.experts.descriptors import describe_domain
+from learning.experts.expert_set import ExpertSet
 from learning.memories import Memory, Merged, Past, refuse_other_rows, with_defaults
 from learning.memories.refreshing import Refreshing
 from learning.training.checkpoints import load_tensors, save_tensors
+from learning.training.loop import Loop
 from learning.training.offline import OfflineLoop, train_offline
 from orchestrator.execution.work.context import StageContext
+from orchestrator.execution.work.experts import experts_before, save_experts
 from orchestrator.execution.work.loops import loop_facts, open_loop
 from orchestrator.stages import TrainOffline
 from orchestrator.store.reader import STATE, WEIGHTS
@@ -23,7 +27,10 @@ from orchestrator.store.reader import STATE, WEIGHTS
 def run(stage: TrainOffline, context: StageContext) -> dict[str, Any]:
     """Train, write the weights, and return the steps, losses, validation scores and times."""
     domains = stage.pool.domains
-    with open_loop(context, stage, domains) as common:
+    with open_loop(context, stage, context.pool(stage.pool)) as common:
+        experts = (
+            _make_room(context, stage, stage.architecture, common) if stage.architecture else None
+        )
         if stage.held:
             common.learner.hold(load_tensors(context.folder(stage.held) / STATE))
         kept, new = context.rows(stage.pool)
@@ -45,14 +52,31 @@ def run(stage: TrainOffline, context: StageContext) -> dict[str, Any]:
             first_domain=stage.position - len(domains),
         )
         history = train_offline(loop)
-    save_tensors(loop.learner.network.module.state_dict(), context.out / WEIGHTS)
-    return loop_facts(loop) | {
+    weights, facts = loop.learner.network.module.state_dict(), loop_facts(loop)
+    if experts is None:
+        save_tensors(weights, context.out / WEIGHTS)
+    else:
+        experts[experts.router.latest_expert] = weights
+        facts |= save_experts(experts, context.out)
+    return facts | {
         "patches": len(kept) + len(new),
         "steps": history.steps,
         "losses": history.losses,
         "validation": history.scores,
         "epoch_seconds": history.seconds,
     }
+
+
+def _make_room(context: StageContext, stage: TrainOffline, code: Code, loop: Loop) -> ExpertSet:
+    """Add the new domain to the router, and load any old expert that is to learn it."""
+    experts = experts_before(context, stage)
+    router = experts.router
+    cells = describe_domain(loop.examples.domains[-1], int(router.side))
+    expert = context.build(code).extends(router, cells) if len(router) else None
+    if expert is not None:
+        loop.learner.network.load(experts[expert])
+    router.add_domain(cells, len(experts) if expert is None else expert)
+    return experts
 
 
 def _memory(context: StageContext, code: Code) -> Any:

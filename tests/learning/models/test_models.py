@@ -10,9 +10,9 @@ from PIL import Image
 
 from domains.errors import InputError
 from learning.evaluation.inference import confusion, predict, scan
+from learning.experts.loading import load_network
 from learning.method import BASELINES, MEMORIES, REGULARIZERS
 from learning.models.check import check_model
-from learning.models.loading import load_network
 from orchestrator import evaluate, export, load_results
 from orchestrator import predict as predict_scenes
 from tests import tiny

@@ -43,7 +43,7 @@ def copy(bundle, tmp_path):
 def no_onnx(monkeypatch):
     """Tracing takes seconds, and says nothing of where files go."""
 
-    def write(network, bands, side, path):
+    def write(network, side, path):
         path.write_bytes(b"new")
         return onnx.Signature("image", "logits", True, 1)
 
@@ -98,7 +98,7 @@ def test_onnx_runtime_agrees_with_torch_on_real_scenes(bundle, domain):
 def test_onnx_pools_to_a_grid_at_any_size(tmp_path):
     model = {"arch": "pspnet", "encoder": "resnet18"}
     network = Network(ModelSpec(model=model, bands=1, classes=3, precision="fp32"), CPU)
-    assert onnx.write_onnx(network, 1, 48, tmp_path / "m.onnx").dynamic
+    assert onnx.write_onnx(network, 48, tmp_path / "m.onnx").dynamic
     images = torch.randn(1, 1, 40, 104)
     (logits,) = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(
         None, {"image": images.numpy()}
@@ -113,7 +113,7 @@ def test_a_model_whose_trace_holds_at_one_size_says_so(tmp_path):
 
     encoder = SimpleNamespace(output_stride=1)
     network = SimpleNamespace(module=Fussy(), side_multiple=1, encoder=encoder)
-    signature = onnx.write_onnx(network, 1, 8, tmp_path / "m.onnx")
+    signature = onnx.write_onnx(network, 8, tmp_path / "m.onnx")
     (image,) = onnxruntime.InferenceSession(tmp_path / "m.onnx").get_inputs()
     assert (signature.dynamic, image.shape) == (False, ["batch", 1, 8, 8])
 

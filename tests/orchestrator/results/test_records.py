@@ -297,7 +297,7 @@ def test_deleted_validation_scenes_are_never_exported(store, invent, tmp_path):
 
     record = choose_run(store, None, with_pixels=True)
     assert record["run"] == repeated["run"]
-    write_carry_over(store, record, tmp_path)
+    write_carry_over(store, record, tmp_path, with_pixels=True)
     shipped = np.fromfile(tmp_path / "carry/val-0/images.bin", np.uint8)
     left = np.array(Image.open(tmp_path / "town/val/images/val0.png"))
     assert np.array_equal(np.sort(shipped), np.sort(left, axis=None))

@@ -1,0 +1,32 @@
+"""The experts that a training stage begins with, and its facts about those that it leaves."""
+
+from pathlib import Path
+from typing import Any
+
+from domains.readers.cells import cell_side
+from learning.experts.expert_set import ExpertSet
+from learning.experts.router import Router
+from learning.training.checkpoints import load_tensors, save_tensors
+from orchestrator.execution.work.context import StageContext
+from orchestrator.stages import Training
+from orchestrator.store.reader import ROUTER, WEIGHTS
+
+
+def experts_before(context: StageContext, stage: Training) -> ExpertSet:
+    """The start's experts. A bundle's plain model is one expert, for all that it has learned."""
+    if stage.start:
+        folder = context.folder(stage.start)
+        tensors = load_tensors(folder / WEIGHTS)
+        if experts := ExpertSet.read(tensors):
+            return experts
+        if (folder / ROUTER).exists():
+            return ExpertSet(Router.read(load_tensors(folder / ROUTER)), tensors, [{}])
+    return ExpertSet(Router.empty(stage.blueprint.bands, cell_side(stage.size)))
+
+
+def save_experts(experts: ExpertSet, out: Path) -> dict[str, Any]:
+    """Write the stage's weights, and return the count of experts and the bytes that they add."""
+    tensors = experts.tensors()
+    save_tensors(tensors, out / WEIGHTS)
+    added = sum(value.nbytes for name, value in tensors.items() if name not in experts.base)
+    return {"experts": len(experts), "expert_bytes": added}
