@@ -31,8 +31,8 @@ grid:
     - single
     - finetune
     - joint
-    - ewc
-    - lwf
+    - {name: ewc, regularizer: {lambda: 10}}
+    - {name: lwf, regularizer: {lambda: 2}}
     - er
     - random
     - gain

@@ -59,10 +59,12 @@ BUILT_IN = {
     "lwf": BuiltIn(
         "regularizer",
         "learning.regularizers.lwf:LwF",
-        strength=Strength(2, 1e-2, 10),
+        strength=Strength(0.1, 1e-2, 10),
         from_weights=True,
     ),
-    "mas": BuiltIn("regularizer", "learning.regularizers.mas:MAS", strength=Strength(1, 1e-3, 1e2)),
+    "mas": BuiltIn(
+        "regularizer", "learning.regularizers.mas:MAS", strength=Strength(0.003, 1e-3, 1e2)
+    ),
     "carla": BuiltIn(
         "simulator", "domains.simulators.carla:Carla", options=CarlaOptions, external=True
     ),

@@ -1,18 +1,22 @@
-"""Runs the grids of grids.py, and writes docs/results.md and its plot from what they scored.
+"""Runs the grids of grids.py, and writes the parts of docs/results.md from what they scored.
 
-python benchmarks/study/results.py runs/study
+python benchmarks/study/results.py runs/study [PART ...]
 """
 
 import sys
+import tempfile
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 from statistics import fmean, stdev
 
 import grids
 import jinja2
+import numpy as np
 from matplotlib.figure import Figure
 
-from orchestrator import run
+from orchestrator import evaluate, run
+from orchestrator.experiment.document import to_yaml
 from orchestrator.results.result import Result
 
 DOCS = grids.HERE.parents[1] / "docs"
@@ -23,7 +27,7 @@ Runs = list[Result]
 
 def name_of(result: Result) -> str:
     memory = result.config["method"]["memory"]
-    budget = memory and (memory["size"] or memory["ratio"])
+    budget = memory and (memory["size"] or memory["ratio"] or memory["bytes"])
     return result.method if budget in (None, 0.5) else f"{result.method} {budget}"
 
 
@@ -35,6 +39,17 @@ def row(runs: Runs) -> str:
     scores = (spread([getattr(r, metric) for r in runs]) for metric in ("final", "aia", "bwt"))
     costs = (f"{count:,}" for count in (len(runs), sum(runs[0].steps), runs[0].memory[-2]))
     return " | ".join([*scores, *costs])
+
+
+def told(runs: Runs) -> str:
+    return spread([fmean(s or 0 for s in result.told or ()) for result in runs])
+
+
+def routed(runs: Runs) -> str:
+    """The shares of scenes that were taken for their own domain's, another's, and none's."""
+    counts = np.sum([result.routing or () for result in runs], axis=0)
+    own, novel, total = counts.trace(), counts[:, -1].sum(), counts.sum()
+    return " | ".join(f"{count / total:.0%}" for count in (own, total - own - novel, novel))
 
 
 def lead(first: Runs, second: Runs, metric: str = "final") -> tuple[float, float]:
@@ -73,30 +88,43 @@ def plot(settings: dict[str, Runs]) -> Figure:
     return figure
 
 
-def main(out: Path) -> None:
-    found: dict[str, dict[str, Runs]] = defaultdict(lambda: defaultdict(list))
-    for title, experiment in grids.grids().items():
-        data = title if title in ("second order", "driving") else "reference"
-        for result in run(experiment, out):
-            found[data][name_of(result)].append(result)
+def unseen(out: Path, runs: Runs) -> list[float]:
+    """Each run's score on the test split of Nairobi, which none of them has learned."""
+    with tempfile.NamedTemporaryFile("w", suffix=".yaml", encoding="utf-8") as file:
+        file.write(to_yaml(grids.experiment(("second", ["finetune"], 1), "test").document_at({})))
+        file.flush()
+        scored = (evaluate(out, file.name, run=each.run, domain="nairobi") for each in runs)
+        return [each.score for each in scored if each.score is not None]
+
+
+def render(part: str, out: Path) -> str:
+    """Run a part's grids, and return its text. Defaults are judged on validation splits."""
+    runs: dict[str, dict[str, Runs]] = defaultdict(lambda: defaultdict(list))
+    for grid in grids.parts()[part]:
+        for result in run(grids.experiment(grid, "val" if part == "defaults" else "test"), out):
+            runs[grid[0]][name_of(result)].append(result)
+    if part == "replay":
+        plot(runs["reference"]).savefig(DOCS / "results.png", dpi=110, metadata={"Software": None})
     pages = jinja2.Environment(
         loader=jinja2.FileSystemLoader(grids.HERE),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         keep_trailing_newline=True,
     )
-    page = pages.get_template("results.md.jinja").render(
-        r=dict(found["reference"]),
-        second=dict(found["second order"]),
-        driving=dict(found["driving"]),
-        grids=grids,
-        row=row,
-        gap=gap,
-        verdict=verdict,
+    return pages.get_template(f"{part}.md.jinja").render(
+        runs={name: dict(settings) for name, settings in runs.items()},
+        unseen=partial(unseen, out),
+        **{each.__name__: each for each in (grids, spread, row, gap, verdict, told, routed)},
     )
-    (DOCS / "results.md").write_text(page)
-    plot(found["reference"]).savefig(DOCS / "results.png", dpi=110, metadata={"Software": None})
+
+
+def main(out: Path, *parts: str) -> None:
+    page = DOCS / "results.md"
+    for part in parts or grids.parts():
+        text, start, end = render(part, out), f"<!-- {part} -->\n", f"<!-- /{part} -->"
+        before, rest = page.read_text(encoding="utf-8").split(start)
+        page.write_text(before + start + text + rest[rest.index(end) :], encoding="utf-8")
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), *sys.argv[2:])

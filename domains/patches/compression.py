@@ -60,7 +60,7 @@ def _read(stored: bytes) -> np.ndarray:
 
 
 def write_compressed(patches: Sequence[Compressed], folder: Path) -> None:
-    """Write these patches into `folder`, for `CompressedPatches`."""
+    """Write these patches to `COMPRESSED` in `folder`, for `CompressedPatches`."""
     table = pa.Table.from_pylist([patch._asdict() for patch in patches], _SCHEMA)
     options = {"compression": "none", "use_dictionary": False, "write_statistics": False}
     pq.write_table(table, folder / COMPRESSED, **options)
@@ -69,8 +69,8 @@ def write_compressed(patches: Sequence[Compressed], folder: Path) -> None:
 class CompressedPatches:
     """A file of compressed patches, each of which is decoded when it is asked for."""
 
-    def __init__(self, folder: Path) -> None:
-        self._table = pq.ParquetFile(folder / COMPRESSED).read()
+    def __init__(self, file: Path | io.BytesIO) -> None:
+        self._table = pq.ParquetFile(file).read()
 
     def __len__(self) -> int:
         return len(self._table)

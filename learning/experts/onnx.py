@@ -151,7 +151,7 @@ class _Routing(nn.Module):
 
     def __init__(self, chooser: Chooser, network: Network) -> None:
         super().__init__()
-        self.side, self.latest = chooser.side, chooser.router.latest_expert
+        self.side, self.far, self.latest = chooser.side, chooser.far, chooser.router.latest_expert
         clusters, domains = chooser.pairs.T
         self.filters = nn.Buffer(filters_for(network.bands))
         self.whitening = nn.Buffer(chooser.whitening.float().contiguous())
@@ -169,10 +169,10 @@ class _Routing(nn.Module):
         filled = (cells.amax(1) > 1e-5).float().mean((1, 2)) >= 1 - MOST_EMPTY
         weights = (down[:, None] * across).flatten() * (filled.float() + 1e-6)
         white = describe_pixels(cells, self.filters) @ self.whitening
-        distances, offsets = measure(white, weights, self.means)
-        nearest, novel = decide(distances, offsets, self.experts)
+        measured = measure(white, weights, self.means)
+        nearest, novel = decide(measured, self.experts, self.far)
         expert = torch.where(novel, self.latest, self.experts[nearest])
-        return expert[0], self.domains[nearest][0], distances[nearest][0]
+        return expert[0], self.domains[nearest][0], measured[0][nearest][0]
 
     def _spread(self, pixels: int) -> tuple[Tensor, Tensor]:
         """The pixels of `ACROSS` cells along one side, and a 1 for each cell that is no repeat."""

@@ -5,7 +5,7 @@ the stream. Each has a mean descriptor, and all share one covariance. A scene be
 at the least Mahalanobis distance.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import NamedTuple, Self
 
@@ -19,7 +19,7 @@ from learning.experts.descriptors import length
 _RIDGE = 0.001
 # A scene is novel if it lies this far from its nearest cluster, for each number in a descriptor,
 # and over this share of its way to the nearest cluster of another expert.
-_FAR, _UNCLEAR = 0.2, 0.5
+_FAR, _UNCLEAR = 0.2, 0.6
 _LEAST_SHARE = 0.1
 
 
@@ -91,6 +91,11 @@ class Router:
         """The expert that was trained last."""
         return int(self.experts[self.latest])
 
+    @property
+    def doubt(self) -> float:
+        """How few the cells are for a covariance of this size: near 0 for a thousand or more."""
+        return (len(self.scatter) / max(int(self.cells.sum()), 1)) ** 2
+
     def open(self, expert: int) -> None:
         """Add an empty cluster that this expert serves, and make it the latest."""
         self.latest = torch.tensor(len(self))
@@ -124,9 +129,8 @@ class Router:
 
     def whitening(self) -> Tensor:
         """The matrix after which descriptors' plain distances are Mahalanobis distances."""
-        cells = max(int(self.cells.sum()), 1)
-        covariance = self.scatter / cells
-        ridge = _RIDGE * (1 + 10 * (len(covariance) / cells) ** 2)  # more where cells are few
+        covariance = self.scatter / self.cells.sum().clamp_min(1)
+        ridge = _RIDGE * (1 + 10 * self.doubt)
         covariance += torch.diag(ridge * covariance.diag() + 1e-7)
         identity = torch.eye(len(covariance), dtype=covariance.dtype)
         lower = torch.linalg.cholesky(covariance)
@@ -138,7 +142,7 @@ class Chooser:
 
     def __init__(self, router: Router) -> None:
         self.router, self.side = router, int(router.side)
-        self.whitening = router.whitening()
+        self.whitening, self.far = router.whitening(), _FAR * (1 + router.doubt)
         self.means = router.means @ self.whitening
         taken = router.examples
         least = _LEAST_SHARE * torch.minimum(taken.amax(0), taken.amax(1, keepdim=True))
@@ -158,9 +162,8 @@ class Chooser:
         }
         pairs = [(cluster, domain) for cluster, domain in self.pairs.tolist() if domain in views]
         columns = [measured[id(views[domain])][:, cluster] for cluster, domain in pairs]
-        distances, offsets = torch.stack(columns, 1)
         experts = self.router.experts[[cluster for cluster, _ in pairs]]
-        nearest, novel = decide(distances, offsets, experts)
+        nearest, novel = decide(torch.stack(columns, 1), experts, self.far)
         expert = self.router.latest_expert if novel else int(experts[nearest])
         return Choice(pairs[nearest][1], expert, bool(novel))
 
@@ -168,19 +171,20 @@ class Chooser:
 def measure(cells: Tensor, weights: Tensor, means: Tensor) -> Tensor:
     """Compare a scene's whitened descriptors with each whitened mean, as 2 × clusters.
 
-    The first row is the cells' mean squared distance, which is about 1 within a cluster. The second
-    is the squared distance of their centre, less what chance would add, and so about 0 there.
+    The first row is the mean squared distance of the cells' centre, less what chance would add. So
+    it is about 0 within a cluster, however many cells a scale gives. The second is that as evidence
+    of novelty: less where the cells differ widely, and none where they are few.
     """
     shares = weights / weights.sum()
-    centre = shares @ cells
-    spread, gaps = shares @ (cells - centre).square().mean(1), (centre - means).square().mean(1)
-    count = 1 / shares.square().sum()
-    offsets = (gaps - spread / (count - 1).clamp_min(1)) * (count > FEWEST_CELLS - 0.5)
-    return torch.stack([gaps + spread, offsets])
+    centre, count = shares @ cells, 1 / shares.square().sum()
+    spread = shares @ (cells - centre).square().mean(1) * count / (count - 1).clamp_min(0.5)
+    spread = torch.where(count > 1.5, spread, 1.0)
+    distances = (centre - means).square().mean(1) - spread / count
+    return torch.stack([distances, distances / spread.clamp_min(1) * (count > FEWEST_CELLS - 0.5)])
 
 
-def decide(distances: Tensor, offsets: Tensor, experts: Tensor) -> Sequence[Tensor]:
-    """The nearest cluster, and whether the scene is novel, from the rows that `measure` gives."""
-    nearest = distances.argmin(0, keepdim=True)
-    rival = offsets.masked_fill(experts == experts[nearest], torch.inf).min()
-    return nearest, (offsets[nearest] > _FAR) & (offsets[nearest] > _UNCLEAR * rival)
+def decide(measured: Tensor, experts: Tensor, far: float) -> tuple[Tensor, Tensor]:
+    """The nearest cluster, and whether the scene is novel, from what `measure` gives."""
+    nearest, evidence = measured[0].argmin(0, keepdim=True), measured[1]
+    rival = evidence.masked_fill(experts == experts[nearest], torch.inf).min()
+    return nearest, (evidence[nearest] > far) & (evidence[nearest] > _UNCLEAR * rival)

@@ -93,5 +93,5 @@ def demo(
     online: Annotated[bool, typer.Option("--online", help="SimCS on a stream of streets.")] = False,
     overrides: Overrides = None,
 ) -> None:
-    """Fine-tuning beside ER-PASS, on generated domains. Downloads nothing."""
+    """Fine-tuning beside ER-PASS and experts, on generated domains. Downloads nothing."""
     run(_DEMOS / ("online.yaml" if online else "offline.yaml"), out, overrides)

@@ -1,4 +1,4 @@
-# Fine-tuning beside ER-PASS, on three generated regions.
+# Fine-tuning beside ER-PASS and experts, on three generated regions.
 name: demo
 classes: [background, building]
 domains:
@@ -11,4 +11,4 @@ model:
   options: {encoder_depth: 3, decoder_channels: [48, 24, 16]}
 train: {epochs: 8, patience: null, lr: 0.002, schedule: poly}
 grid:
-  method: [finetune, er-pass]
+  method: [finetune, er-pass, experts]

@@ -15,7 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from learning.batches.data import Rows
+from domains.patches.compression import COMPRESSED, CompressedPatches
+from learning.batches.data import Example, Rows
 from orchestrator.results.record_format import Record
 from orchestrator.store import DamagedError, Store
 from orchestrator.store.memory import held_at_end, held_before, held_in_stream, starts_of
@@ -58,6 +59,15 @@ def _located(store: Store, splits: list[str], rows: Rows) -> HeldPatches:
 
 def example(store: Store, split: str, row: int) -> tuple[Pixels, Pixels]:
     """A patch or frame as 8-bit RGB, and its mask. Of many bands, the first three are shown."""
+    if COMPRESSED in store.finished(split)["files"]:
+        image, mask = CompressedPatches(io.BytesIO(_read(store, split, COMPRESSED)))[row]
+    else:
+        image, mask = _raw_example(store, split, row)
+    rgb = image[..., [0, 1, 2] if image.shape[2] >= 3 else [0, 0, 0]]
+    return (rgb >> 8 * (rgb.itemsize - 1)).astype(np.uint8), mask
+
+
+def _raw_example(store: Store, split: str, row: int) -> Example:
     index = json.loads(_read(store, split, "index.json"))
     if "shapes" in index:
         shape, start = index["shapes"][row], sum(h * w for h, w in index["shapes"][:row])
@@ -70,9 +80,7 @@ def example(store: Store, split: str, row: int) -> tuple[Pixels, Pixels]:
         return np.frombuffer(content, pixel.base).reshape(*shape, -1)
 
     image = window("images.bin", np.dtype((index["dtype"], (index["bands"],))))
-    rgb = image[..., [0, 1, 2] if index["bands"] >= 3 else [0, 0, 0]]
-    mask = window("masks.bin", np.dtype(np.uint8))[..., 0]
-    return (rgb >> 8 * (rgb.itemsize - 1)).astype(np.uint8), mask
+    return image, window("masks.bin", np.dtype(np.uint8))[..., 0]
 
 
 def previewed(store: Store, evaluation: str) -> tuple[Pixels, Pixels] | None:

@@ -61,7 +61,7 @@ def matrices(comparison: Comparison) -> Chart:
         rows = evenly(range(len(setting.stages)), len(columns))
         stages = [setting.stages[i] for i in rows]
         names = [comparison.domains[j] for j in columns]
-        _heat(axes, _mean_matrix(setting)[np.ix_(rows, columns)], digits=1)
+        heat(axes, _mean_matrix(setting)[np.ix_(rows, columns)], digits=1)
         for row, stage in enumerate(stages):
             if stage in names:
                 corner = (names.index(stage) - 0.48, row - 0.47)
@@ -116,7 +116,7 @@ def classes(comparison: Comparison, store: Store) -> Chart:
     margin = 0.8 + drawing.text_width(labels)
     inches = min(drawing.WIDTH - margin, 1.3 * len(shown))
     figure, (axes,) = panels(1, 0.45 + 0.34 * len(featured), width=inches + margin)
-    _heat(axes, ious[:, shown], digits=1 if len(shown) <= 12 else 0)
+    heat(axes, ious[:, shown], digits=1 if len(shown) <= 12 else 0)
     drawing.name_columns(axes, range(len(shown)), [names[c] for c in shown], inches)
     axes.set_yticks(range(len(featured)), labels)
     caption = "After the last stage: the mean over seeds, and over the domains that hold the class."
@@ -143,7 +143,7 @@ def _final_class_iou(setting: Setting, store: Store) -> Grid:
     return counted.mean(axis=0).filled(np.nan)
 
 
-def _heat(axes: Axes, scores: Grid, digits: int) -> None:
+def heat(axes: Axes, scores: Grid, digits: int) -> None:
     """Draw scores as a heat map on the scale 0 to 100, with its number in each cell."""
     rows, columns = scores.shape
     edges = np.arange(columns + 1) - 0.5, np.arange(rows + 1) - 0.5

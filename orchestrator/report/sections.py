@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from orchestrator.console import say
-from orchestrator.report import curves, pictures, scores, tradeoffs
+from orchestrator.report import curves, pictures, routing, scores, tradeoffs
 from orchestrator.report.answer import Answer, answer
 from orchestrator.report.comparisons import MOST_DOMAINS, Comparison, compare
 from orchestrator.report.drawing import Chart
@@ -62,6 +62,8 @@ def _charts(comparison: Comparison, store: Store) -> Iterator[Chart]:
         yield scores.matrices(comparison)
         if len(comparison.domains) > 1:
             yield scores.sequence(comparison)
+        if chart := routing.routing(comparison):
+            yield chart
     yield scores.classes(comparison, store)
     yield curves.learning_curves(comparison, store)
     if scored:

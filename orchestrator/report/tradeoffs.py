@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from statistics import fmean
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -19,24 +20,35 @@ Line = dict[str, Setting]
 
 
 def costs(comparison: Comparison) -> Chart:
-    """Draw each setting's final score against its memory, and against its time."""
+    """Draw each setting's final score against the bytes that it keeps, and against its time."""
     figure, grid = drawing.panels(2, 3.2, sharey=True)
-    labels = {"memory": f"{comparison.unit} kept at the end", "seconds": "seconds for one run"}
+    labels = {_megabytes: "MB kept at the end", _seconds: "seconds for one run"}
     others = [setting for setting in comparison.settings if setting not in comparison.featured]
     for axes, (cost, label) in zip(grid, labels.items(), strict=True):
-        spent = [setting.figures[cost].mean for setting in others]
+        spent = list(map(cost, others))
         axes.plot(spent, [s.final for s in others], "o", c=drawing.GREY, ms=4, alpha=0.6, mew=0)
         for setting in comparison.featured:
             spread, style = setting.figures["final"].deviation, look(comparison, setting)
-            axes.errorbar(setting.figures[cost].mean, setting.final, spread, ms=8, lw=1, **style)
+            axes.errorbar(cost(setting), setting.final, spread, ms=8, lw=1, **style)
         axes.update_datalim([(0, comparison.settings[0].final)])
         axes.set(xlabel=label, ymargin=0.12)
     grid[0].set_ylabel(f"final {comparison.metric}")
     drawing.settings_legend(figure, comparison, comparison.featured)
-    caption = "Up and to the left is better. A run's time counts the stages that it shares."
+    caption = (
+        "Up and to the left is better. What is kept is the memory as stored, and what experts add "
+        "to one model. A run's time counts the stages that it shares."
+    )
     if others:
         caption += " Grey dots are the other settings."
-    return Chart("costs", "Score against memory and time", caption, figure)
+    return Chart("costs", "Score against bytes and time", caption, figure)
+
+
+def _megabytes(setting: Setting) -> float:
+    return fmean(run.kept_bytes for run in setting.runs) / 1e6
+
+
+def _seconds(setting: Setting) -> float:
+    return setting.figures["seconds"].mean
 
 
 def sweeps(comparison: Comparison) -> Iterator[Chart]:

@@ -75,6 +75,11 @@ class Result:
         cells = zip(self.domains, self.matrix[-1], self.class_iou[-1], strict=True)
         return [name for name, cell, ious in cells if cell is None and ious != [None] * len(ious)]
 
+    @property
+    def kept_bytes(self) -> int:
+        """All that the method keeps at the end, beside one model: its memory and its experts."""
+        return self.memory_bytes[-1] + self.expert_bytes[-1]
+
     def to_json(self) -> dict[str, Any]:
         """Return every field in a dictionary of JSON values."""
         return asdict(self)

@@ -54,6 +54,7 @@ _FIGURES: dict[str, tuple[Callable[[Result], float | None], int]] = {
     "memory": (lambda result: result.memory[-1], 0),
     "seconds": (lambda result: result.seconds, 0),
 }
+_MOST_ROUTERS = 3
 # Where files lie. What they hold is in a result's `inputs`.
 _PATH_KEYS = re.compile(
     r"start_from|domains\..*\.path|.*\.simulator\.options\.path"
@@ -114,9 +115,25 @@ def remarks(results: Sequence[Result]) -> list[str]:
         for result in results
         for name in result.undefined
     )
-    return said + [
+    for runs in by_setting([result for result in results if result.routing])[:_MOST_ROUTERS]:
+        said += _on_routing(runs)
+    return list(dict.fromkeys(said)) + [
         f"The {split} split of '{name}' holds no {label}, so it has no score and is in no mean."
         for split, name, label in dict.fromkeys(lacking)
+    ]
+
+
+def _on_routing(runs: Sequence[Result]) -> list[str]:
+    """A sentence on how well the router of these seeds chose, if any domain has a score."""
+    rows = [(j, row) for run in runs for j, row in enumerate(run.routing or ()) if row]
+    told = _spread([score for run in runs for score in run.told or ()], 1)
+    routed = _spread([run.final for run in runs], 1)
+    if not (told and routed):
+        return []
+    right = sum(row[j] for j, row in rows) / sum(sum(row) for _, row in rows)
+    return [
+        f"'{runs[0].method}' took {right:.0%} of scenes for their own domain's, and ends at "
+        f"{routed.mean:.1f}. Told the domain, it would end at {told.mean:.1f}."
     ]
 
 

@@ -40,7 +40,7 @@ class StageReader:
         if not self.store.facts(stage.key)["patches"]:
             return []
         if self._is_compressed(stage):
-            return CompressedPatches(self.folder(stage))
+            return CompressedPatches(self.folder(stage) / COMPRESSED)
         return (Patches if stage.key.startswith("prepare-") else Frames)(self.folder(stage))
 
     def _is_compressed(self, stage: Stage) -> bool:
@@ -56,7 +56,7 @@ class StageReader:
 
     def remembered(self, memory: Stage, domains: tuple[Stage, ...]) -> list["Remembered"]:
         """Each domain as a compressed memory holds it."""
-        patches = CompressedPatches(self.folder(memory))
+        patches = CompressedPatches(self.folder(memory) / COMPRESSED)
         rows = picked(self.read, memory.key, None).tolist()
         places = {row: place for place, row in enumerate(rows)}
         return [

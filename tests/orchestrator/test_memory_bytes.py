@@ -14,7 +14,7 @@ NAMES = list(tiny.LOOKS[:3])
 
 
 def stored_in(bundle):
-    stores = map(CompressedPatches, sorted(bundle.glob("carry/train-*")))
+    stores = map(CompressedPatches, sorted(bundle.glob("carry/train-*/*.parquet")))
     return [{patches.compressed(n).image[0] for n in range(len(patches))} for patches in stores]
 
 

@@ -217,7 +217,7 @@ class Learner:
             with torch.no_grad():
                 lesson = (self.teacher(images) / 2).softmax(1)
             kl = functional.kl_div((logits / 2).log_softmax(1), lesson, reduction="sum")
-            loss = loss + 2 * 4 * kl / masks.numel()
+            loss = loss + 0.1 * 4 * kl / masks.numel()
         if self.fisher and not TUNED:
             for (weight, fisher), anchor in zip(self.fisher.items(), self.anchor, strict=True):
                 loss = loss + 10 / 2 * (fisher * (weight - anchor) ** 2).sum()

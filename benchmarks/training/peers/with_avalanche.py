@@ -36,7 +36,7 @@ def do(run: shared.Run) -> None:
     plugins = {
         "er": [ReplayPlugin(0, storage_policy=buffer)],
         "ewc": [EWCPlugin(10 / 2, mode="online", decay_factor=1.0)],
-        "lwf": [LwFPlugin(2 * 4 / EXPERIMENT["patch"]["size"] ** 2, temperature=2)],
+        "lwf": [LwFPlugin(0.1 * 4 / EXPERIMENT["patch"]["size"] ** 2, temperature=2)],
     }
     strategy = Naive(
         model=model,

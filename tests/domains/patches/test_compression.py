@@ -26,6 +26,6 @@ def test_a_file_takes_the_bytes_that_its_patches_count(tmp_path):
     counted = sum(patch.size for patch in patches)
     assert abs((tmp_path / COMPRESSED).stat().st_size - counted) < 1000
     assert counted < 50 * 64 * 64 * 4 / 8
-    stored = CompressedPatches(tmp_path)
+    stored = CompressedPatches(tmp_path / COMPRESSED)
     assert [stored.compressed(n) for n in range(len(stored))] == patches
     assert np.array_equal(stored[7][1], drawn[7][1])

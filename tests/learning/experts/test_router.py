@@ -44,11 +44,10 @@ def test_distances_are_those_of_a_plain_reference():
     rng = np.random.default_rng(0)
     cells, means = rng.normal(size=(6, 5)), rng.normal(size=(3, 5))
     found = measure(*map(torch.tensor, (cells, np.ones(6), means)))
-    for mean, (distance, offset) in zip(means, found.T, strict=True):
+    for mean, distance in zip(means, found[0], strict=True):
         gaps = cells - mean
         others = [a @ b for i, a in enumerate(gaps) for j, b in enumerate(gaps) if i != j]
-        assert distance == pytest.approx(np.mean([gap @ gap for gap in gaps]) / 5)
-        assert offset == pytest.approx(np.mean(others) / 5)
+        assert distance == pytest.approx(np.mean(others) / 5)
 
 
 def test_new_scenes_go_to_their_own_experts():
