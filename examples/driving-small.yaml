@@ -32,5 +32,6 @@ train: {batch_size: 4, steps_per_batch: 4, epochs: 15, schedule: poly}
 grid:
   method: [finetune, finetune+sim, er, er+sim, keep, lwf, lwf+sim, joint]
   method.memory.size: [25]
+  method.regularizer.lambda: [2]
   method.regularizer.every: [20]
   seed: [0, 1, 2]

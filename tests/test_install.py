@@ -40,6 +40,7 @@ def test_the_demo_runs_once_installed(source, tmp_path):
         demo, cwd=tmp_path, env=tiny.users_environment(), capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
-    finetune, er_pass = load_results(tmp_path / "runs/demo")
+    finetune, er_pass, experts = load_results(tmp_path / "runs/demo")
+    assert experts.routing
     assert (finetune.method, er_pass.environment["selection_backend"][:5]) == ("finetune", "torch")
     assert (tmp_path / "runs/demo/report.html").exists()

@@ -5,7 +5,6 @@ constants adds them up as it loads, and then runs only the chosen expert's branc
 """
 
 from pathlib import Path
-from typing import Any
 
 import onnx
 import torch
@@ -52,12 +51,16 @@ AddDifference (base, codes, steps) => (weights) {{
 """
 
 
-def write_experts(experts: ExpertSet, network: Network, side: int, path: Path) -> Signature:
-    """Export to `path`. Beside logits, it gives each image's nearest `domain` and `distance`."""
+def write_experts(
+    experts: ExpertSet, network: Network, side: int, router_path: Path, path: Path
+) -> Signature:
+    """Export the whole to `path`, and the router alone to `router_path`."""
     # Not optimised, which would fold batch norm into weights that no longer have their names.
     program, signature = export_network(network, side, optimize=False)
     example = torch.zeros(1, network.bands, 300, 400)
-    routing = export_module(_Routing(Chooser(experts.router), network), example, [2, 3])
+    outputs = ["expert", "domain", "distance"]
+    routing = export_module(_Routing(Chooser(experts.router), network), example, [2, 3], outputs)
+    routing.save(router_path, external_data=False)
     model, router = program.model_proto, routing.model_proto
     constants = [_constant(name, value) for name, value in experts.base.items()]
     constants += [each for each in model.graph.initializer if each.name not in experts.base]
@@ -72,16 +75,13 @@ def write_experts(experts: ExpertSet, network: Network, side: int, path: Path) -
     constants.append(_constant("first", torch.tensor([0])))
     nodes = [
         helper.make_node("Unsqueeze", ["one", "first"], ["x"]),
-        helper.make_node("Router", ["x", *routed], ["expert", "near", "far"], domain=_OURS),
+        helper.make_node("Router", ["x", *routed], outputs, domain=_OURS),
         *_choice(branches, 0, constants),
         helper.make_node("Squeeze", [f"y0-{len(branches)}", "first"], ["answer"]),
     ]
-    body = [_value("answer"), _value("near", TensorProto.INT64), _value("far")]
-    each_image = helper.make_graph(nodes, "image", [_value("one")], body)
-    outputs = [OUTPUT, "domain", "distance"]
-    scan = helper.make_node("Scan", [INPUT], outputs, body=each_image, num_scan_inputs=1)
-    extra = [_value("domain", TensorProto.INT64, ["batch"]), _value("distance", shape=["batch"])]
-    graph = helper.make_graph([scan], "experts", model.graph.input, [*model.graph.output, *extra])
+    each_image = helper.make_graph(nodes, "image", [_value("one")], [_value("answer")])
+    scan = helper.make_node("Scan", [INPUT], [OUTPUT], body=each_image, num_scan_inputs=1)
+    graph = helper.make_graph([scan], "experts", model.graph.input, model.graph.output)
     unused = experts.base.keys() - set(names)
     graph.initializer.extend(each for each in constants if each.name not in unused)
     functions = [_function("Model", model), _function("Router", router)]
@@ -142,8 +142,8 @@ def _constant(name: str, value: Tensor) -> TensorProto:
     return numpy_helper.from_array(plain.contiguous().numpy(), name)
 
 
-def _value(name: str, kind: int = TensorProto.FLOAT, shape: Any = None) -> onnx.ValueInfoProto:
-    return helper.make_tensor_value_info(name, kind, shape)
+def _value(name: str) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, TensorProto.FLOAT, None)
 
 
 class _Routing(nn.Module):

@@ -18,8 +18,8 @@ from learning.experts.descriptors import length
 
 _RIDGE = 0.001
 # A scene is novel if it lies this far from its nearest cluster, for each number in a descriptor,
-# and over this share of its way to the nearest cluster of another expert.
-_FAR, _UNCLEAR = 0.2, 0.6
+# and over this share of its way to the nearest cluster of another expert, or else ten times as far.
+_FAR, _UNCLEAR, _SURELY = 0.2, 0.6, 10
 _LEAST_SHARE = 0.1
 
 
@@ -187,4 +187,4 @@ def decide(measured: Tensor, experts: Tensor, far: float) -> tuple[Tensor, Tenso
     """The nearest cluster, and whether the scene is novel, from what `measure` gives."""
     nearest, evidence = measured[0].argmin(0, keepdim=True), measured[1]
     rival = evidence.masked_fill(experts == experts[nearest], torch.inf).min()
-    return nearest, (evidence[nearest] > far) & (evidence[nearest] > _UNCLEAR * rival)
+    return nearest, evidence[nearest] > (_UNCLEAR * rival).clamp(far, _SURELY * far)

@@ -3,7 +3,7 @@
 import copy
 import logging
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -115,7 +115,11 @@ def _export_dynamic(
 
 
 def export_module(
-    module: nn.Module, example: Tensor, axes: Iterable[int], optimize: bool = True
+    module: nn.Module,
+    example: Tensor,
+    axes: Iterable[int],
+    outputs: Sequence[str] = (OUTPUT,),
+    optimize: bool = True,
 ) -> Any:
     """Export a module of one input, whose size along these axes may vary."""
     with _quietly():
@@ -123,7 +127,7 @@ def export_module(
             module,
             (example,),
             input_names=[INPUT],
-            output_names=[OUTPUT],
+            output_names=list(outputs),
             opset_version=OPSET,
             dynamic_shapes=(dict.fromkeys(axes, Dim.AUTO),),
             optimize=optimize,

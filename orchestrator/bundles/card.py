@@ -59,8 +59,8 @@ _ROUTING = """
 
 The model is {count}, and a router that chooses one for each scene. The Python above loads the one
 that was trained last, and `weights_of(tensors, n)` gives another. The ONNX file routes each image
-of a batch by itself. Its outputs `domain` and `distance` are the nearest domain, counted from 0,
-and how far that is. If the domains were prepared in several ways, try each and keep the nearest."""
+of a batch by itself. For one image, `router.onnx` gives the nearest `domain`, counted from 0, and
+its `distance`. If the domains were prepared in several ways, try each and keep the nearest."""
 _CARRIED = (
     "\nDomains that came with an earlier bundle are now scored on its small held-out samples, "
     "and their\nbest may be from the whole split."

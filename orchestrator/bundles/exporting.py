@@ -19,10 +19,19 @@ from orchestrator.errors import explaining_a_full_disk
 from orchestrator.results.result import results_of
 from orchestrator.stages import digest
 from orchestrator.store import Store, enclosing_store, sha256
-from orchestrator.store.bundle import CARD, CARRY, MANIFEST, ONNX, WEIGHTS, Bundle, read_manifest
+from orchestrator.store.bundle import (
+    CARD,
+    CARRY,
+    MANIFEST,
+    ONNX,
+    ROUTER_ONNX,
+    WEIGHTS,
+    Bundle,
+    read_manifest,
+)
 
 # In the order that they are moved into place. The manifest holds the others' hashes, so it is last.
-_CONTENTS = (CARRY, WEIGHTS, ONNX, CARD, MANIFEST)
+_CONTENTS = (CARRY, WEIGHTS, ONNX, ROUTER_ONNX, CARD, MANIFEST)
 
 
 def export(
@@ -57,7 +66,9 @@ def export(
         usage = _write_model(bundle)
         card = model_card(bundle, result, usage, with_memory)
         (draft / CARD).write_text(card, encoding="utf-8")
-        files = {name: sha256(draft / name) for name in _files(draft, CARRY, ONNX, CARD)}
+        files = {
+            name: sha256(draft / name) for name in _files(draft, CARRY, ONNX, ROUTER_ONNX, CARD)
+        }
         bundle.write(**usage, training_pixels=with_memory, memory_id=memory, files=files)
     return replace(bundle, folder=target)
 
@@ -73,7 +84,7 @@ def _write_model(bundle: Bundle) -> dict[str, Any]:
     network = load_network(bundle.blueprint, weights, gpu=False)
     if bundle.experts:
         experts = load_experts(bundle.blueprint, weights, len(bundle.domains))
-        onnx = write_experts(experts, network, bundle.size, file)
+        onnx = write_experts(experts, network, bundle.size, bundle.folder / ROUTER_ONNX, file)
     else:
         onnx = write_onnx(network, bundle.size, file)
     if not onnx.dynamic:
@@ -109,6 +120,7 @@ def _drafted(target: Path, memory: str | None, force: bool) -> Iterator[Path]:
         _refuse_losses(target, memory, force)  # again, since an export can take minutes
         if (target / CARRY).exists(follow_symlinks=False):
             (target / CARRY).rename(draft / "discarded")
+        (target / ROUTER_ONNX).unlink(missing_ok=True)  # which a plain model does not replace
         for name in _CONTENTS:
             if (draft / name).exists():
                 (draft / name).replace(target / name)
@@ -147,7 +159,7 @@ def _refuse_losses(target: Path, memory: str | None, force: bool) -> None:
             f"{target / CARRY} would be lost, and may be the last copy of a model's memory. "
             "Export to a new folder, or add --force."
         )
-    names = [*_files(target, CARRY), WEIGHTS, ONNX, CARD, MANIFEST]
+    names = [*_files(target, CARRY), WEIGHTS, ONNX, ROUTER_ONNX, CARD, MANIFEST]
     refuse_losses((target / name for name in names), force, is_ours)
 
 

@@ -82,6 +82,10 @@ class Space:
                     f"domain '{name}' has no validation split for a search to score. Add a val "
                     "folder, or if it comes from a bundle, export that with --with-memory."
                 )
+            if run.compressed and self.experiment.search.max_memory is not None:
+                raise InputError(
+                    "search.max_memory counts patches. Bound method.memory.bytes in search.space."
+                )
             objective = self.experiment.search.objective[0]
             if objective == "bwt" and len(run.trainings) < 2 and not run.before:
                 raise InputError("search.objective: bwt needs two stages or more. Use final.")
@@ -141,12 +145,14 @@ def most_kept(store: Store, run: Run) -> int:
         return store.facts(stage.key)["patches"]
 
     method, last = run.config.method, run.trainings[-1]
+    if run.compressed:  # known only for the stages that were trained
+        return max((count(each) for each in run.compressed if store.marker(each.key)), default=0)
     if isinstance(last, TrainOnline):
         return min(last.reservoir, sum(map(count, last.domains)))
     pools = [stage.pool.size(count) for stage in run.trainings if isinstance(stage, TrainOffline)]
-    if budget := method.memory and method.memory.budget:
-        return max(map(budget.of, pools))
-    return max(pools) if method.memory or method.baseline == "joint" else 0
+    if method.memory:
+        return max(map(method.memory.of, pools))
+    return max(pools) if method.baseline == "joint" else 0
 
 
 def _usual_space(config: Config, modules: Path) -> dict[str, Distribution]:

@@ -22,7 +22,7 @@ from orchestrator.validation import validate
 
 FORMAT = 1
 MANIFEST, WEIGHTS, ONNX, CARD = "bundle.json", "weights.safetensors", "model.onnx", "README.md"
-CARRY = "carry"
+ROUTER_ONNX, CARRY = "router.onnx", "carry"
 LEAST_SCALE, MOST_SCALE = 0.01, 8
 
 # timm opens the files that these options name. A bundle has its own weights, and may be anyone's.

@@ -135,7 +135,8 @@ def test_online_a_bundle_carries_on_as_the_whole_stream_did(tmp_path):
     settings = tiny.online(domains=domains, train=train, method="experts")
     grid = {"order": [NAMES, NAMES[:2]]}
     whole, first = run(tiny.experiment(**settings, grid=grid), tmp_path / "out")
-    assert (whole.experts, whole.told) == ([1, 2, 3], whole.matrix[-1])
+    assert whole.experts == [1, 2, 3]
+    assert np.trace(whole.routing) > 0.8 * np.sum(whole.routing)
     export_quickly(tmp_path / "out", tmp_path / "bundle", first.run)
     carried = carry_on(tmp_path / "bundle", domains[2:], tmp_path / "next")
     assert last_weights(tmp_path / "next", carried) == last_weights(tmp_path / "out", whole)
@@ -164,13 +165,15 @@ def test_the_onnx_file_and_the_cards_code_give_predicts_mask(project, tmp_path, 
         scene = next((folder / "data" / NAMES[domain] / "test/images").iterdir())
         (mask,) = predict(tmp_path / "bundle", scene, tmp_path / "masks", window=96)
         image = (np.asarray(Image.open(scene)) / 255 - manifest["mean"]) / manifest["std"]
-        logits, nearest, _ = session.run(None, {"image": image.T.swapaxes(1, 2)[None].astype("f")})
-        assert nearest.tolist() == [domain]
+        (logits,) = session.run(None, {"image": image.transpose(2, 0, 1)[None].astype("f")})
         assert ((logits[0, 0] > 0) == np.asarray(Image.open(mask))).mean() > 0.999
     monkeypatch.chdir(tmp_path / "bundle")
     code = (tmp_path / "bundle/README.md").read_text().split("```python")[1].split("```")[0]
     exec(code, names := {})
     assert not names["model"].training
+    run(tiny.experiment(domains=tiny.generated(1), method="finetune"), tmp_path / "plain")
+    export_quickly(tmp_path / "plain", tmp_path / "bundle")
+    assert not (tmp_path / "bundle/router.onnx").exists()
 
 
 @pytest.mark.long

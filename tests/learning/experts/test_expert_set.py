@@ -75,10 +75,11 @@ def test_a_damaged_router_is_refused(damage):
 def test_onnx_routes_each_image_of_a_batch_as_torch_does(tmp_path):
     network = rig.network(**MODEL)
     experts = experts_of([rig.network(seed=n, **MODEL).weights() for n in range(3)], *LOOKS[:3])
-    assert write_experts(experts, network, 32, tmp_path / "m.onnx").dynamic
+    assert write_experts(experts, network, 32, tmp_path / "r.onnx", tmp_path / "m.onnx").dynamic
     onnx.checker.check_model(tmp_path / "m.onnx")
     assert (tmp_path / "m.onnx").stat().st_size < len(encode(experts.tensors())) + 200_000
     session, chooser = onnxruntime.InferenceSession(tmp_path / "m.onnx"), Chooser(experts.router)
+    router = onnxruntime.InferenceSession(tmp_path / "r.onnx")
     network.module.eval()
     images = [scenes(look, 1, first=100, size=160).images[0].copy() for look in LOOKS[2::-1]]
     images[1][:, :50] = 0
@@ -86,10 +87,10 @@ def test_onnx_routes_each_image_of_a_batch_as_torch_does(tmp_path):
     for window in (np.s_[:, :, :], np.s_[:, 40:136, 64:], np.s_[:, -24:, -80:]):
         batch = np.stack(images)[window]
         given = network.standardise(batch).contiguous()
-        logits, domains, _ = session.run(None, {"image": given.numpy()})
+        (logits,) = session.run(None, {"image": given.numpy()})
         choices = [choose(chooser, image) for image in batch]
-        assert domains.tolist() == [choice.domain for choice in choices]
         assert len({choice.expert for choice in choices}) > 1
         for one, found, choice in zip(given, logits, choices, strict=True):
+            assert router.run(["domain"], {"image": one[None].numpy()}) == [choice.domain]
             expected = network.load(experts[choice.expert])(one[None])[0].detach()
             assert np.allclose(found, expected, atol=1e-3)
