@@ -126,7 +126,7 @@ def main(
         if model is None:
             write_bundle(model := Path(scratch))
         bundle = Bundle.read(model)
-        if bundle.domain().scale != 1:
+        if bundle.domains[-1].scale != 1:
             raise typer.BadParameter("its last domain must have scale 1", param_hint="--model")
         ours, peak = apart(time_ours, model, scene, side)
         rows = {

@@ -9,11 +9,14 @@ from torch.nn.utils import fuse_conv_bn_eval
 
 from learning.models.network import Network
 
+_PROBE = 128  # the side of a trial image, where the model takes one so small
+
 
 @torch.no_grad()
 def streamline(network: Network, side: int, bands: int) -> Network:
     """Fold batch norm into the convolutions and cast their weights to the precision, in place."""
     module = network.module.eval().requires_grad_(False)
+    side = _PROBE if side > _PROBE and network.accepts(_PROBE, _PROBE) else side
     probe = torch.randn(1, bands, side, side, generator=torch.Generator().manual_seed(0))
     module = _folded(module, probe.to(network.device))
     network.module = module.to(memory_format=torch.channels_last)

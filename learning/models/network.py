@@ -85,11 +85,11 @@ class Network:
         if side is None:
             return None
         other = side - side % multiple + multiple
-        return None if self._accepts(other, other + 2 * multiple) else side
+        return None if self.accepts(other, other + 2 * multiple) else side
 
     def takes(self, height: int, width: int) -> bool:
         """Whether an image of this size can go through whole, once padded to `side_multiple`."""
-        return self.fixed_side is None or self._accepts(*self.padded_size(height, width))
+        return self.fixed_side is None or self.accepts(*self.padded_size(height, width))
 
     def window_for(self, height: int, width: int) -> tuple[int, int]:
         """The input size for such a frame: its padded size, or else the model's fixed side."""
@@ -102,7 +102,7 @@ class Network:
         return height + -height % multiple, width + -width % multiple
 
     @torch.no_grad()
-    def _accepts(self, height: int, width: int) -> bool:
+    def accepts(self, height: int, width: int) -> bool:
         """Whether the model takes this size. It is tried, as timm's models do not all say."""
         if (height, width) not in self._sizes:
             images = torch.zeros(1, self.bands, height, width, device=self.device)
