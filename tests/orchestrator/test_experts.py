@@ -100,6 +100,7 @@ def test_a_bundle_with_no_pixel_carries_on_as_the_whole_run_did(project, tmp_pat
     assert carried.matrix == [[None, None, whole.told[2]]]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("method", ["ewc", "mas", "lwf"])
 def test_so_does_a_regularisers(method, tmp_path):
     domains = tiny.generated(2)
@@ -111,6 +112,7 @@ def test_so_does_a_regularisers(method, tmp_path):
     assert last_weights(tmp_path / "next", carried) == last_weights(tmp_path / "out", whole)
 
 
+@pytest.mark.long
 def test_experts_and_lwf_carry_on_from_any_plain_bundle(project, tmp_path):
     folder, domains, *_ = project
     common = {"train": TRAIN, "patch": {"size": 32}}
@@ -129,6 +131,7 @@ def test_experts_and_lwf_carry_on_from_any_plain_bundle(project, tmp_path):
         carry_on(tmp_path / "second", domains[2:], tmp_path / "d", method="experts")
 
 
+@pytest.mark.long
 def test_online_a_bundle_carries_on_as_the_whole_stream_did(tmp_path):
     domains = [{**domain, "scenes": 64} for domain in tiny.generated()]
     train = {"batch_size": 4, "steps_per_batch": 1, "lr": 0.05}

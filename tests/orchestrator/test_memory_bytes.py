@@ -18,7 +18,7 @@ def stored_in(bundle):
     return [{patches.compressed(n).image[0] for n in range(len(patches))} for patches in stores]
 
 
-@pytest.mark.parametrize("method", ["keep", "er-pass"])
+@pytest.mark.parametrize("method", ["keep", pytest.param("er-pass", marks=pytest.mark.long)])
 def test_a_run_keeps_to_its_budget_and_equals_one_carried_on(method, tmp_path):
     settings = {"method": {"name": method, "memory": {"bytes": "4kB"}}}
     grid = {"order": [NAMES, NAMES[:2]]}
@@ -36,6 +36,7 @@ def test_a_run_keeps_to_its_budget_and_equals_one_carried_on(method, tmp_path):
     assert set() < after[0] | after[1] <= before[0] | before[1]
 
 
+@pytest.mark.long
 def test_a_memory_changes_between_bytes_and_a_count_through_bundles(tmp_path):
     first, second, third = ([domain] for domain in tiny.generated())
     (raw,) = run(
@@ -50,6 +51,7 @@ def test_a_memory_changes_between_bytes_and_a_count_through_bundles(tmp_path):
     assert again.memory_bytes == [5 * 32 * 32 * 4]
 
 
+@pytest.mark.long
 def test_a_budget_that_holds_no_patch_is_an_empty_memory(tmp_path):
     settings = {"domains": tiny.generated(2), "method": "keep", "method__memory__bytes": 10}
     (result,) = run(tiny.experiment(**settings), tmp_path)
