@@ -4,7 +4,7 @@ carry/carry.json          the pieces' sizes and hashes, and the settings to go o
 carry/state.safetensors   the regulariser's state, and online the stream's, with position.json
 carry/router.safetensors  for a plain model, the statistics of its domains
 
-Only with the memory:
+With no pixel, that folder is `state/`. With the memory, there is also:
 
 carry/train-J/            the memory's pixels from domain J, in their stored order
 carry/picks.parquet       the memory's pick order
@@ -29,6 +29,7 @@ from orchestrator.bundles.routers import write_router
 from orchestrator.results.record_format import Record
 from orchestrator.stages import Finished
 from orchestrator.store import Store, sha256
+from orchestrator.store.bundle import CARRY, PIXEL_FREE
 from orchestrator.store.memory import PICKS, POSITION, held_at_end
 from orchestrator.store.reader import STATE, StageReader, save_examples
 
@@ -37,8 +38,9 @@ _SAMPLE_COUNTS = (4, 64)
 
 
 def write_carry_over(store: Store, record: Record, bundle: Path, with_pixels: bool) -> None:
-    """Write the folder `carry/` into `bundle`, from the finished run that `record` describes."""
-    folder, method, last = bundle / "carry", record["config"]["method"], record["trainings"][-1]
+    """Write `carry/` or `state/` into `bundle`, from the finished run that `record` describes."""
+    folder = bundle / (CARRY if with_pixels else PIXEL_FREE)
+    method, last = record["config"]["method"], record["trainings"][-1]
     needs_pixels = bool(method["memory"]) or method["baseline"] == "joint"
     online = POSITION in store.finished(last)["files"]
     has_parts = bool(method["regularizer"] or method.get("architecture"))

@@ -24,6 +24,7 @@ from orchestrator.store.bundle import (
     CARRY,
     MANIFEST,
     ONNX,
+    PIXEL_FREE,
     ROUTER_ONNX,
     WEIGHTS,
     Bundle,
@@ -31,7 +32,7 @@ from orchestrator.store.bundle import (
 )
 
 # In the order that they are moved into place. The manifest holds the others' hashes, so it is last.
-_CONTENTS = (CARRY, WEIGHTS, ONNX, ROUTER_ONNX, CARD, MANIFEST)
+_CONTENTS = (CARRY, PIXEL_FREE, WEIGHTS, ONNX, ROUTER_ONNX, CARD, MANIFEST)
 
 
 def export(
@@ -67,7 +68,8 @@ def export(
         card = model_card(bundle, result, usage, with_memory)
         (draft / CARD).write_text(card, encoding="utf-8")
         files = {
-            name: sha256(draft / name) for name in _files(draft, CARRY, ONNX, ROUTER_ONNX, CARD)
+            name: sha256(draft / name)
+            for name in _files(draft, CARRY, PIXEL_FREE, ONNX, ROUTER_ONNX, CARD)
         }
         bundle.write(**usage, training_pixels=with_memory, memory_id=memory, files=files)
     return replace(bundle, folder=target)
@@ -118,9 +120,9 @@ def _drafted(target: Path, memory: str | None, force: bool) -> Iterator[Path]:
             draft.rename(target)
             return
         _refuse_losses(target, memory, force)  # again, since an export can take minutes
-        if (target / CARRY).exists(follow_symlinks=False):
-            (target / CARRY).rename(draft / "discarded")
-        (target / ROUTER_ONNX).unlink(missing_ok=True)  # which a plain model does not replace
+        for name in (CARRY, PIXEL_FREE, ROUTER_ONNX):  # which the new bundle may not have
+            if (target / name).exists(follow_symlinks=False):
+                (target / name).rename(draft / f"discarded-{name}")
         for name in _CONTENTS:
             if (draft / name).exists():
                 (draft / name).replace(target / name)
@@ -153,13 +155,12 @@ def _refuse_losses(target: Path, memory: str | None, force: bool) -> None:
         return unedited and (name == MANIFEST or hashes.get(name) == sha256(path))
 
     same_memory = memory and memory == manifest.get("memory_id")
-    may_hold_pixels = (target / CARRY).exists() and manifest.get("training_pixels", True)
-    if may_hold_pixels and not same_memory and not force:
+    if (target / CARRY).exists() and not same_memory and not force:
         raise InputError(
             f"{target / CARRY} would be lost, and may be the last copy of a model's memory. "
             "Export to a new folder, or add --force."
         )
-    names = [*_files(target, CARRY), WEIGHTS, ONNX, ROUTER_ONNX, CARD, MANIFEST]
+    names = [*_files(target, CARRY, PIXEL_FREE), WEIGHTS, ONNX, ROUTER_ONNX, CARD, MANIFEST]
     refuse_losses((target / name for name in names), force, is_ours)
 
 

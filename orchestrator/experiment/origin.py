@@ -14,11 +14,11 @@ from learning.method import BUDGETS, Method, has_budget
 from orchestrator.experiment.config import Config
 from orchestrator.experiment.document import Document
 from orchestrator.experiment.names import only_tunes
-from orchestrator.store.bundle import EXPORT_AGAIN, Bundle
+from orchestrator.store.bundle import CARRY, EXPORT_AGAIN, PIXEL_FREE, Bundle
 from orchestrator.store.reader import ROUTER, STATE
 from orchestrator.validation import validate
 
-_File = Annotated[str, Field(pattern=r"^carry/((train|val|test)-\d+/)?\w+\.\w+$")]
+_File = Annotated[str, Field(pattern=r"^(carry|state)/((train|val|test)-\d+/)?\w+\.\w+$")]
 
 
 class Carry(Settings):
@@ -35,6 +35,11 @@ class Carry(Settings):
     settings: dict[Literal["patch", "train", "method", "seed", "data_seed"], Any] = Field(
         default_factory=dict
     )
+
+    def named(self, *starts: str) -> dict[str, str]:
+        """The hashes of the files whose names, within the folder, start in one of these ways."""
+        files = self.files.items()
+        return {name: each for name, each in files if name.partition("/")[2].startswith(starts)}
 
     @model_validator(mode="after")
     def _check_method(self) -> Self:
@@ -55,7 +60,8 @@ class Origin:
     def read(cls, folder: str | Path) -> Self:
         """Read and check a bundle. One with no `carry.json` has an empty `carry`."""
         bundle = Bundle.read(folder)
-        path = bundle.folder / "carry" / "carry.json"
+        path = bundle.folder / (CARRY if (bundle.folder / CARRY).exists() else PIXEL_FREE)
+        path /= "carry.json"
         try:
             return cls(
                 bundle, validate(Carry, json.loads(path.read_bytes()) if path.exists() else {})
@@ -103,7 +109,7 @@ class Origin:
         }
         if carry.patches or bundle.experts or method.architecture:
             fixed["patch.size"] = bundle.size, config.patch.size
-        if f"carry/{STATE}" in carry.files and bundle.setting == "online":
+        if carry.named(STATE) and bundle.setting == "online":
             optimizer = carry.settings.get("train", {}).get("optimizer")
             fixed["train.optimizer"] = optimizer, config.train.optimizer
         problems = [
@@ -125,7 +131,7 @@ class Origin:
             and BUILT_IN[regularizer].from_weights
             and not (carry.regularizer and bundle.setting == "online")  # whose stream holds another
         )
-        has_router = bundle.experts or f"carry/{ROUTER}" in carry.files
+        has_router = bundle.experts or carry.named(ROUTER)
         needs = {
             "all the old patches": method.baseline == "joint" and not carry.joint,
             "a memory": method.memory and not carry.memory,

@@ -142,24 +142,18 @@ class Planner:
                 Carried(label=label, bundle=bundle.folder, files=files, patches=patches)
             )
 
-        def files(*names: str) -> dict[str, str]:
-            prefixes = tuple(f"carry/{name}" for name in names)
-            return {
-                name: digest for name, digest in carry.files.items() if name.startswith(prefixes)
-            }
-
         domains = []
         for j, domain in enumerate(bundle.domains):
             counts = {name: carry.patches.get(f"{name}-{j}", 0) for name in SPLITS}
             stages = {
-                name: piece(f"{domain.name} {name}", files(f"{name}-{j}/"), count)
+                name: piece(f"{domain.name} {name}", carry.named(f"{name}-{j}/"), count)
                 for name, count in counts.items()
                 if count or name == "train"
             }
             domains.append(
                 DomainStages(domain.name, bundle.blueprint.bands, 0, stages, domain.scale, domain)
             )
-        weights = piece("weights", {WEIGHTS: sha256(bundle.weights), **files(ROUTER)})
-        held = piece("state", files(STATE, POSITION)) if files(STATE) else None
-        ranking = piece("memory", files(PICKS)) if carry.memory else None
+        weights = piece("weights", {WEIGHTS: sha256(bundle.weights), **carry.named(ROUTER)})
+        held = piece("state", carry.named(STATE, POSITION)) if carry.named(STATE) else None
+        ranking = piece("memory", carry.named(PICKS)) if carry.memory else None
         return domains, Handover(weights, ranking, None, held, bool(bundle.experts))

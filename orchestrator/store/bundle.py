@@ -22,7 +22,9 @@ from orchestrator.validation import validate
 
 FORMAT = 1
 MANIFEST, WEIGHTS, ONNX, CARD = "bundle.json", "weights.safetensors", "model.onnx", "README.md"
-ROUTER_ONNX, CARRY = "router.onnx", "carry"
+ROUTER_ONNX = "router.onnx"
+CARRY, PIXEL_FREE = "carry", "state"
+"""The folder that training carries on from: the first in a bundle with pixels, else the second."""
 LEAST_SCALE, MOST_SCALE = 0.01, 8
 
 # timm opens the files that these options name. A bundle has its own weights, and may be anyone's.

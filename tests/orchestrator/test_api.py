@@ -377,7 +377,7 @@ def test_carrying_on_from_a_bundle_equals_never_stopping(tmp_path, changes):
     assert [
         d["name"] for d in json.loads((tmp_path / "again/bundle.json").read_text())["domains"]
     ] == list("abcd")
-    assert not list((tmp_path / "plain").rglob("*.bin"))
+    assert not (tmp_path / "plain/carry").exists()
     with pytest.raises(InputError, match="--with-memory"):
         Experiment({**new, "start_from": "plain", "method": "er"}, tmp_path)
     manifest = tmp_path / "again/carry/carry.json"

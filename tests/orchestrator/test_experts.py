@@ -60,6 +60,12 @@ def test_nothing_is_forgotten_and_no_pixel_is_kept(project):
     assert sorted(result.expert_bytes) == result.expert_bytes
 
 
+def test_the_report_shows_the_router(project):
+    page = (project[0] / "out/report.html").read_text()
+    assert "told the domain" in page
+    assert "took 100% of scenes for their own domain" in page
+
+
 def test_predict_chooses_each_scenes_expert_and_scale(project, tmp_path, capfd):
     folder = project[0]
     scenes = [folder / "data" / name / "test/images" for name in NAMES]
@@ -94,7 +100,7 @@ def test_evaluate_gives_the_runs_scores(project, tmp_path):
 def test_a_bundle_with_no_pixel_carries_on_as_the_whole_run_did(project, tmp_path):
     folder, domains, whole, first = project
     export_quickly(folder / "out", tmp_path / "bundle", first.run)
-    assert [path.name for path in (tmp_path / "bundle/carry").iterdir()] == ["carry.json"]
+    assert [path.name for path in (tmp_path / "bundle/state").iterdir()] == ["carry.json"]
     carried = carry_on(tmp_path / "bundle", domains[2:], tmp_path / "next")
     assert last_weights(tmp_path / "next", carried) == last_weights(folder / "out", whole)
     assert carried.matrix == [[None, None, whole.told[2]]]
@@ -126,7 +132,7 @@ def test_experts_and_lwf_carry_on_from_any_plain_bundle(project, tmp_path):
     assert evaluate(tmp_path / "c", folder / "data/desert").score == before
     with pytest.raises(InputError, match="needs the state of mas"):
         carry_on(tmp_path / "second", domains[2:], tmp_path / "d", method="mas")
-    shutil.rmtree(tmp_path / "second/carry")
+    shutil.rmtree(tmp_path / "second/state")
     with pytest.raises(InputError, match="needs the statistics of its domains"):
         carry_on(tmp_path / "second", domains[2:], tmp_path / "d", method="experts")
 

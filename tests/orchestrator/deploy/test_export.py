@@ -27,7 +27,7 @@ from tests.orchestrator.deploy.plain import contents, load_model
 from tests.shared import ROOT, shared
 
 CPU = torch.device("cpu")
-FILES = ["README.md", "bundle.json", "model.onnx", "weights.safetensors"]
+FILES = ["README.md", "bundle.json", "model.onnx", "state", "weights.safetensors"]
 
 
 def listing(folder):
@@ -67,7 +67,7 @@ def test_reading_a_bundle_loads_no_torch(bundle):
 
 
 def test_no_file_names_a_path(project, bundle):
-    for path in bundle.folder.iterdir():
+    for path in bundle.folder.rglob("*.*"):
         for secret in (project.name, str(ROOT), "site-packages"):
             assert secret.encode() not in path.read_bytes(), path
 
@@ -112,7 +112,7 @@ def test_a_model_whose_trace_holds_at_one_size_says_so(tmp_path):
             return images * 2 if images.shape[2] <= 8 else images * 3
 
     encoder = SimpleNamespace(output_stride=1)
-    network = SimpleNamespace(module=Fussy(), side_multiple=1, encoder=encoder)
+    network = SimpleNamespace(module=Fussy(), bands=1, side_multiple=1, encoder=encoder)
     signature = onnx.write_onnx(network, 8, tmp_path / "m.onnx")
     (image,) = onnxruntime.InferenceSession(tmp_path / "m.onnx").get_inputs()
     assert (signature.dynamic, image.shape) == (False, ["batch", 1, 8, 8])
@@ -121,14 +121,14 @@ def test_a_model_whose_trace_holds_at_one_size_says_so(tmp_path):
 def test_exporting_again_replaces_only_the_bundles_own_files(project, copy, no_onnx):
     (copy / "notes.txt").write_text("mine")
     export(project / "out", copy, with_memory=True)
-    assert listing(copy) == sorted([*FILES, "carry", "notes.txt"])
+    assert listing(copy) == sorted({*FILES, "carry", "notes.txt"} - {"state"})
     assert "bundle holds training pixels" in (copy / "README.md").read_text()
     export(project / "out", copy, force=True)
     assert listing(copy) == sorted([*FILES, "notes.txt"])
     assert (copy / "model.onnx").read_bytes() == b"new"
 
 
-@pytest.mark.parametrize("name", ["README.md", "bundle.json", "carry"])
+@pytest.mark.parametrize("name", ["README.md", "bundle.json", "carry", "state"])
 def test_a_users_file_is_never_replaced(project, tmp_path, name):
     (tmp_path / name).write_text("{}")
     with pytest.raises(InputError, match="would be lost"):
@@ -151,7 +151,7 @@ def test_a_bundles_memory_is_replaced_only_by_the_same(project, tmp_path, no_onn
         export(out, target, "er", with_memory=True)
 
 
-@pytest.mark.parametrize("name", FILES)
+@pytest.mark.parametrize("name", [*sorted({*FILES} - {"state"}), "state/carry.json"])
 def test_an_edited_bundle_is_replaced_only_by_force(project, copy, no_onnx, name):
     with (copy / name).open("ab") as file:
         file.write(b"\n")

@@ -58,7 +58,7 @@ def test_the_online_defaults(load):
         4,
     )
     assert (config.model.arch, config.model.weights) == ("deeplabv3plus", "imagenet")
-    assert (config.method.memory.size, config.method.regularizer.strength) == (800, 2)
+    assert (config.method.memory.size, config.method.regularizer.strength) == (800, 0.1)
 
 
 @pytest.mark.parametrize(

@@ -60,13 +60,16 @@ CHANGES = {
     "train.class_weights": ([1, 2], {}),
     "method.name": ("er+lwf", {}),
     "method.baseline": ("joint", {"method": {}}),
+    "method.architecture.name": ("experts", {}),
+    "method.architecture.options": ({"most": 2}, {"method": "experts"}),
+    "method.memory.bytes": (5000, {"method__memory__bytes": 4000}),
     "method.memory.name": ("random", {}),
     "method.memory.options": ({"any": 1}, {}),
     "method.memory.ratio": (0.2, {}),
     "method.memory.size": (5, {"method__memory__size": 4}),
     "method.regularizer.name": ("ewc", {"method__regularizer__lambda": 1}),
     "method.regularizer.options": ({"temperature": 3}, {}),
-    "method.regularizer.lambda": (0.1, {}),
+    "method.regularizer.lambda": (0.2, {}),
     "method.regularizer.every": (3, ONLINE),
     "method.simulator.ratio": (2, {}),
     "pretrain.frames": (16, {}),
@@ -153,7 +156,9 @@ def test_the_rest_leaves_the_key_alone():
 
 def test_stages_stored_by_0_1_0_are_still_found():
     """A run's name hashes its scores' keys, and they all the stages before them."""
-    runs = (planned(**changes) for changes in (EVERY_PART, {"method": "er-pass+ewc"}, ONLINE))
+    then = {"method__regularizer__lambda": 2}
+    settings = (EVERY_PART | then, {"method": "er-pass+ewc"}, ONLINE | then)
+    runs = (planned(**changes) for changes in settings)
     assert [make_record(each)["run"] for each in runs] == [
         "er+lwf+sim-s0-41fdd39a",
         "er-pass+ewc-s0-e206fe03",
