@@ -39,6 +39,13 @@ def cells_of_image(image: np.ndarray, side: int) -> np.ndarray:
     return cells_of_scene(lambda window: image[window.slices], whole, side)
 
 
+def cells_of_patch(image: np.ndarray, side: int) -> np.ndarray:
+    """`cells_of_image`, without the zeros that pad a small scene to the size of a patch."""
+    filled = image.any(2)
+    height, width = (len(line) - line[::-1].argmax() for line in (filled.any(1), filled.any(0)))
+    return cells_of_image(image[:height, :width], side)
+
+
 def cells_of_scene(pixels: Pixels, zoom: Zoom, side: int) -> np.ndarray:
     """Up to 16 cells of the scaled scene that hold imagery, as N×side×side×bands.
 

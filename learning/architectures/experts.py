@@ -58,7 +58,7 @@ class Experts:
         return nearest if known or self._is_full(router) else len(router)
 
     def _is_full(self, router: Router) -> bool:
-        return len(router.experts.unique()) >= self.most
+        return router.expert_count >= self.most
 
 
 def _distances(gaps: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:

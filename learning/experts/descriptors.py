@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from domains.readers.cells import cells_of_image
+from domains.readers.cells import cells_of_patch
 from learning.batches.data import Examples
 
 _FILTERS, _LEVELS = 32, 3
@@ -61,5 +61,5 @@ def describe_domain(examples: Examples, side: int) -> Tensor:
     """Describe at most 2,048 cells, from examples that are spread evenly over a domain."""
     rows = range(0, len(examples), -(-len(examples) // _MOST_EXAMPLES))
     each, rng = _MOST_CELLS // len(rows), np.random.RandomState(0)
-    cells = (cells_of_image(examples[row][0], side) for row in rows)
+    cells = (cells_of_patch(examples[row][0], side) for row in rows)
     return torch.cat([describe(some[rng.permutation(len(some))[:each]]) for some in cells])

@@ -29,7 +29,7 @@ class ExpertSet:
         if not (stored := section(tensors, "router")):
             return None
         router = Router.read(stored)
-        experts = range(len(router.experts.unique()))
+        experts = range(router.expert_count)
         base = {name: value for name, value in tensors.items() if "/" not in name}
         return cls(router, base, [section(tensors, f"expert-{number}") for number in experts])
 

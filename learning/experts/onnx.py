@@ -82,7 +82,7 @@ def write_experts(
     each_image = helper.make_graph(nodes, "image", [_value("one")], [_value("answer")])
     scan = helper.make_node("Scan", [INPUT], [OUTPUT], body=each_image, num_scan_inputs=1)
     graph = helper.make_graph([scan], "experts", model.graph.input, model.graph.output)
-    unused = experts.base.keys() - set(names)
+    unused = experts.base.keys() - {name for n in branches for node in n for name in node.input}
     graph.initializer.extend(each for each in constants if each.name not in unused)
     functions = [_function("Model", model), _function("Router", router)]
     functions += [onnx.parser.parse_function(_ADD), *model.functions]

@@ -92,6 +92,11 @@ class Router:
         return int(self.experts[self.latest])
 
     @property
+    def expert_count(self) -> int:
+        """How many experts it chooses among. Several clusters may share one."""
+        return len(self.experts.unique())
+
+    @property
     def doubt(self) -> float:
         """How few the cells are for a covariance of this size: near 0 for a thousand or more."""
         return (len(self.scatter) / max(int(self.cells.sum()), 1)) ** 2

@@ -14,7 +14,7 @@ from domains import IGNORE
 from domains.patches.cutting import Patches
 from domains.patches.frames import Frames
 from domains.patches.sampling import read_cells, scenes_of
-from domains.readers.cells import cells_of_image
+from domains.readers.cells import cells_of_patch
 from domains.readers.scenes import Split
 from domains.readers.windows import Window, Zoom
 from learning.batches.data import Example, Examples, Rows
@@ -72,7 +72,7 @@ def view_of_split(
 def view_of_examples(examples: Examples, side: int) -> View:
     """Describe examples whose scenes are gone, each as a scene of its own."""
     rows = range(len(examples))
-    return _view((cells_of_image(examples[row][0], side) for row in rows), np.array(rows))
+    return _view((cells_of_patch(examples[row][0], side) for row in rows), np.array(rows))
 
 
 def _view(cells: Iterable[NDArray[np.integer]], scenes: Rows) -> View:
@@ -109,7 +109,13 @@ def score_routed(
     groups, told = sorted(set(ways)), None
     routed = np.sum([counts(group, *group) for group in groups], axis=0)
     if own is not None:
-        told = np.sum([counts(group, chooser.told(own).expert, 1.0) for group in groups], axis=0)
+        right = chooser.told(own).expert, 1.0
+        told = np.sum([counts(group, *right) for group in groups], axis=0)
+        # Domains that share an expert and a scale need not be told apart.
+        choices = [
+            choice._replace(domain=own) if way == right else choice
+            for choice, way in zip(choices, ways, strict=True)
+        ]
     return Routed(routed, told, choices)
 
 

@@ -37,20 +37,24 @@ class Follower:
         if not len(experts.router):
             experts.router.open(0)
 
-    def follow(self, frames: Sequence[Example]) -> None:
-        """Take note of a batch that was just learned. The network may become another expert."""
+    def follow(self, frames: Sequence[Example]) -> bool:
+        """Take note of a batch that was just learned. True if the network became an old expert."""
         router = self._experts.router
         self._waiting += [describe(cells_of_image(image, int(router.side))) for image, _ in frames]
         self._domains += [self._domain] * len(frames)
         means = torch.stack([cells.mean(0) for cells in self._waiting])
         cluster = self._architecture.locate(router, means)
         if cluster is None:
-            return
+            return False
+        if cluster not in range(len(router) + 1):
+            raise ValueError(f"the architecture's `locate` chose {cluster!r}, which is no cluster")
+        returned = cluster not in (int(router.latest), len(router))
         if cluster != router.latest:
             self._change_to(cluster)
         self._place_waiting(router)
         self._waiting, self._domains, self._batches = [], [], self._batches + 1
         self._network.blend_into(self._mean, max(1 / _BATCHES_AVERAGED, 2 / (self._batches + 1)))
+        return returned
 
     def _change_to(self, cluster: int) -> None:
         experts, router = self._experts, self._experts.router

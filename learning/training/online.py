@@ -79,9 +79,8 @@ def train_online(loop: OnlineLoop) -> tuple[StreamHistory, Position]:
             done.steps += 1
 
         _remember(loop, position, rows, memory_rng)
-        if loop.follower:
-            loop.follower.follow([loop.examples[row] for row in rows])
-        if loop.refresh_every and position.batches % loop.refresh_every == 0:
+        returned = loop.follower and loop.follower.follow([loop.examples[row] for row in rows])
+        if loop.refresh_every and (returned or position.batches % loop.refresh_every == 0):
             learner.consolidate(
                 _on_host(loop, real), loop.seeds.generator(Use.REGULARIZER, done.batches)
             )

@@ -24,7 +24,7 @@ import pyarrow.parquet as pq
 from domains.patches.compression import write_compressed
 from domains.patches.store import write_index
 from learning.batches.data import Examples, Rows
-from learning.method import Method
+from learning.method import REGULARIZERS, Method
 from orchestrator.bundles.routers import write_router
 from orchestrator.results.record_format import Record
 from orchestrator.stages import Finished
@@ -43,9 +43,12 @@ def write_carry_over(store: Store, record: Record, bundle: Path, with_pixels: bo
     method, last = record["config"]["method"], record["trainings"][-1]
     needs_pixels = bool(method["memory"]) or method["baseline"] == "joint"
     online = POSITION in store.finished(last)["files"]
-    has_parts = bool(method["regularizer"] or method.get("architecture"))
-    can_go_on = with_pixels or (has_parts and not needs_pixels)
-    has_state = can_go_on or not online  # since a stream's state is one with its reservoir
+    regularizer = (method["regularizer"] or {}).get("name")
+    # A user's regulariser may keep examples in its state, and a stream's is one with its reservoir.
+    is_safe = regularizer in (None, *REGULARIZERS) and not (online and needs_pixels)
+    has_parts = bool(regularizer or method.get("architecture"))
+    has_state = with_pixels or (is_safe and has_parts)
+    can_go_on = with_pixels or (has_state and not needs_pixels)
     folder.mkdir()
     with ExitStack() as stack:
         reader = StageReader(store, stack)
@@ -65,7 +68,7 @@ def write_carry_over(store: Store, record: Record, bundle: Path, with_pixels: bo
         "files": {path.relative_to(bundle).as_posix(): sha256(path) for path in files},
         "memory": with_pixels and needs_pixels,
         "joint": with_pixels and method["baseline"] == "joint",
-        "regularizer": (method["regularizer"] or {}).get("name") if has_state else None,
+        "regularizer": regularizer if has_state else None,
         "settings": _settings(record["config"]) if can_go_on else {},
     }
     (folder / "carry.json").write_text(json.dumps(manifest, indent=1) + "\n")

@@ -1,6 +1,7 @@
 """Plans many runs over the same files, listing and hashing each of them once."""
 
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ from domains.settings import SPLITS, Domain
 from learning.built_in import BUILT_IN
 from learning.method import Source
 from learning.settings import Model
+from orchestrator.console import say
 from orchestrator.experiment import Experiment
 from orchestrator.experiment.config import Config
 from orchestrator.planning.agreement import check_domains
@@ -35,6 +37,7 @@ class Planner:
         self._carried: dict[Any, tuple[list[DomainStages], Handover]] = {}
         self._agreeing: set[tuple[Any, ...]] = set()
         self._hashes: dict[str, str] = {}
+        self._say_once = cache(say)
         self._stages: dict[str, Any] = {}
 
     def plan(self, config: Config) -> Run:
@@ -49,6 +52,11 @@ class Planner:
             regularizer = config.method.regularizer and config.method.regularizer.name
             if config.setting == "offline" and regularizer != origin.carry.regularizer:
                 start = replace(start, held=None)
+            if start.experts and not config.method.architecture:
+                self._say_once(
+                    f"'{config.method.name}' carries on from the bundle's latest expert alone, so it "
+                    "loses what the others know. To keep them, add experts to the method."
+                )
         # Test files are listed only if the run is scored on them.
         wanted = SPLITS if config.score_on == "test" else ("train", "val")
         found = [self._find(d, config.classes, config.data_seed, wanted) for d in config.sequence]

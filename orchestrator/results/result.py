@@ -77,7 +77,7 @@ class Result:
 
     @property
     def kept_bytes(self) -> int:
-        """All that the method keeps at the end, beside one model: its memory and its experts."""
+        """The bytes of its memory and its experts at the end. A regulariser's state is left out."""
         return self.memory_bytes[-1] + self.expert_bytes[-1]
 
     def to_json(self) -> dict[str, Any]:

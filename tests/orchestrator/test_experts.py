@@ -6,10 +6,13 @@ import shutil
 import numpy as np
 import onnxruntime
 import pytest
+import torch
 from PIL import Image
 
 from domains.errors import InputError
 from domains.readers.synthetic import draw
+from learning.experts.expert_set import ExpertSet
+from learning.training.checkpoints import load_tensors
 from orchestrator import Experiment, evaluate, export, predict, run, search
 from tests import tiny
 from tests.orchestrator.bundling import carry_on, export_quickly, last_weights
@@ -149,6 +152,40 @@ def test_online_a_bundle_carries_on_as_the_whole_stream_did(tmp_path):
     export_quickly(tmp_path / "out", tmp_path / "bundle", first.run)
     carried = carry_on(tmp_path / "bundle", domains[2:], tmp_path / "next")
     assert last_weights(tmp_path / "next", carried) == last_weights(tmp_path / "out", whole)
+
+
+OWN_PARTS = """
+import torch
+from learning.architectures.experts import Experts
+
+class First(Experts):
+    def extends(self, router, cells):
+        return 0 if len(router) > 1 else None
+
+class Hoarding:
+    def consolidate(self, network, loss, examples, state, rng):
+        return {"patch": torch.tensor(examples[0][0]), **network.weights()}
+
+    def penalty(self, network, state, most_curvature):
+        weights = dict(network.module.named_parameters())
+        return lambda images, logits: sum((w - state[n]).square().sum() for n, w in weights.items())
+"""
+
+
+def test_an_extended_expert_is_held_to_itself_and_a_users_state_is_not_handed_out(tmp_path):
+    (tmp_path / "own.py").write_text(OWN_PARTS)
+    method = {"architecture": "own:First", "regularizer": {"name": "own:Hoarding", "lambda": 0.3}}
+    (result,) = run(tiny.experiment(tmp_path, method=method), tmp_path / "out")
+    assert result.experts == [1, 2, 2]
+    bundle = export_quickly(tmp_path / "out", tmp_path / "bundle")
+    assert [path.name for path in (tmp_path / "bundle/state").iterdir()] == ["carry.json"]
+    experts = ExpertSet.read(load_tensors(bundle.weights))
+    kernels = [name for name, value in experts.base.items() if value.dim() == 4]
+    was, now, other = (
+        torch.cat([weights[name].flatten() for name in kernels])
+        for weights in (experts.base, experts[0], experts[1])
+    )
+    assert torch.dist(now, was) < torch.dist(now, other)
 
 
 @pytest.mark.parametrize(

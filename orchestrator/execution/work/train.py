@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from learning.batches.data import Rows
+from learning.batches.data import Rows, Use
 from learning.code import Code
 from learning.experts.descriptors import describe_domain
 from learning.experts.expert_set import ExpertSet
@@ -28,11 +28,11 @@ def run(stage: TrainOffline, context: StageContext) -> dict[str, Any]:
     """Train, write the weights, and return the steps, losses, validation scores and times."""
     domains = stage.pool.domains
     with open_loop(context, stage, context.pool(stage.pool)) as common:
+        if stage.held:
+            common.learner.hold(load_tensors(context.folder(stage.held) / STATE))
         experts = (
             _make_room(context, stage, stage.architecture, common) if stage.architecture else None
         )
-        if stage.held:
-            common.learner.hold(load_tensors(context.folder(stage.held) / STATE))
         kept, new = context.rows(stage.pool)
         memory = _memory(context, stage.memory) if stage.memory and len(kept) else Merged()
         lay_out = partial(memory.epoch, new, kept, stage.train.batch_size)
@@ -73,8 +73,13 @@ def _make_room(context: StageContext, stage: TrainOffline, code: Code, loop: Loo
     router = experts.router
     cells = describe_domain(loop.examples.domains[-1], int(router.side))
     expert = context.build(code).extends(router, cells) if len(router) else None
-    if expert is not None:
+    if expert not in (None, *range(len(experts))):
+        raise ValueError(f"the architecture's `extends` chose {expert!r}, which is no expert")
+    if expert is not None and expert != router.latest_expert:
         loop.learner.network.load(experts[expert])
+        if stage.held:  # whose anchor or teacher is another expert
+            rng = loop.seeds.generator(Use.REGULARIZER, 1)
+            loop.learner.consolidate(loop.examples.domains[-1], rng)
     router.add_domain(cells, len(experts) if expert is None else expert)
     return experts
 

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from domains.readers.cells import cells_of_image
 from learning.architectures.experts import Experts
+from learning.batches.data import Arrays
 from learning.experts.descriptors import describe, describe_domain, length
 from learning.experts.router import Choice, Chooser, Router, measure
 from tests.learning.experts.looks import SIDE, choose, router_for, scenes
@@ -80,6 +81,18 @@ def test_a_scene_of_any_size_has_whole_cells_of_its_own_pixels(height, width):
     assert len(cells) == min(max(height // SIDE, 1), 4) * min(max(width // SIDE, 1), 4)
     pixels = len(cells) * min(SIDE, height) * min(SIDE, width)
     assert len(np.unique(cells.reshape(-1, 2), axis=0)) == pixels
+
+
+def test_scenes_smaller_than_a_patch_are_learned_as_they_are_routed():
+    router = Router.empty(3, SIDE)
+    for expert, look in enumerate(LOOKS[:2]):
+        small = scenes(look, 200, size=28)
+        padded = np.pad(small.images, [(0, 0), (0, 4), (0, 4), (0, 0)])
+        cells = describe_domain(Arrays(padded, small.masks), SIDE)
+        assert cells.equal(describe_domain(small, SIDE))
+        router.add_domain(cells, expert)
+    images = scenes(LOOKS[1], 8, first=500, size=28).images
+    assert {choose(Chooser(router), image).expert for image in images} == {1}
 
 
 def test_only_a_domain_like_an_old_one_extends_its_expert():
