@@ -54,8 +54,8 @@ class Planner:
                 start = replace(start, held=None)
             if start.experts and not config.method.architecture:
                 self._say_once(
-                    f"'{config.method.name}' carries on from the bundle's latest expert alone, so it "
-                    "loses what the others know. To keep them, add experts to the method."
+                    f"'{config.method.name}' carries on from the bundle's latest expert alone, so "
+                    "it loses what the others know. To keep them, add experts to the method."
                 )
         # Test files are listed only if the run is scored on them.
         wanted = SPLITS if config.score_on == "test" else ("train", "val")

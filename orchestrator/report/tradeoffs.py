@@ -36,7 +36,8 @@ def costs(comparison: Comparison) -> Chart:
     drawing.settings_legend(figure, comparison, comparison.featured)
     caption = (
         "Up and to the left is better. What is kept is the memory as stored, and what experts add "
-        "to one model, but not a regulariser's state. A run's time counts the stages that it shares."
+        "to one model, but not a regulariser's state. A run's time counts the stages that "
+        "it shares."
     )
     if others:
         caption += " Grey dots are the other settings."
