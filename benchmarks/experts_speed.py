@@ -44,7 +44,7 @@ def write_bundles(folder: Path) -> dict[str, Bundle]:
     experts = ExpertSet(Router.empty(3, 64))
     for number, look in enumerate(LOOKS):
         drawn = zip(*(draw(look, f"train{n}", 256, CLASSES) for n in range(32)), strict=True)
-        experts.router.add_domain(describe_domain(Arrays(*map(np.stack, drawn)), 64), number)
+        experts.router.add_domain(describe_domain(Arrays(*map(np.stack, drawn)), 64), number, 32)
         experts[number] = Network(BLUEPRINT, torch.device("cpu")).weights()
     domains, bundles = tuple(LearnedDomain(name=look) for look in LOOKS), {}
     for name, tensors, count in (("plain", experts[0], 0), ("experts", experts.tensors(), 4)):

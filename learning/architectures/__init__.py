@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
@@ -13,8 +14,12 @@ if TYPE_CHECKING:
 class Architecture(Protocol):
     """What an architecture defines. keepseg stores the experts, and routes scenes to them.
 
-    Its class may also set `adds_dice`, to add a Dice term to a loss of cross-entropy alone.
+    Its class may also set `adds_dice`, to add a Dice term to a loss of cross-entropy alone, and
+    `recrops`, for new crops of a stream's batch at each of its steps.
     """
+
+    def epoch_size(self, sizes: Sequence[int]) -> int:
+        """Offline and with no memory, the patches in an epoch, given each domain's count so far."""
 
     def extends(self, router: Router, cells: Tensor) -> int | None:
         """Offline, the expert that learns a new domain too, or None for a new expert.

@@ -5,9 +5,12 @@ Distances are squared Mahalanobis distances between mean descriptors, less what 
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
+
+from learning.batches.data import halved_pool
 
 if TYPE_CHECKING:  # planning reads this class, and should not wait for torch
     from torch import Tensor
@@ -23,6 +26,7 @@ class Experts:
     """Opens an expert for each domain that lies over `alike` from all others, up to `most`."""
 
     adds_dice = True
+    recrops = True
 
     def __init__(self, alike: float = 1.0, most: int = 64) -> None:
         if not isinstance(alike, int | float) or alike < 0:
@@ -41,6 +45,10 @@ class Experts:
         nearest = distances.argmin()
         alike = distances[nearest] < self.alike and chance[nearest] < 4 * self.alike
         return int(router.experts[nearest]) if alike or self._is_full(router) else None
+
+    def epoch_size(self, sizes: Sequence[int]) -> int:
+        """As many as ER-PASS takes, and at most twice the new domain."""
+        return min(halved_pool(sizes), 2 * sizes[-1])
 
     def locate(self, router: Router, frames: Tensor) -> int | None:
         """Test whether the frames all lie to one side of the present cluster's mean."""

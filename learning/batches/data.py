@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import reduce
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -93,6 +94,11 @@ class Seeds(NamedTuple):
     def generator(self, use: Use, count: int = 0) -> np.random.Generator:
         """A new generator for this use. `count` tells apart several of the same use."""
         return np.random.default_rng([self.seed, self.position, use, count])
+
+
+def halved_pool(sizes: Sequence[int]) -> int:
+    """The patches in ER-PASS's last epoch at ratio 0.5, for domains of these sizes."""
+    return reduce(lambda pool, size: pool // 2 + size, sizes)
 
 
 def shuffled_batches(rows: Rows, size: int, rng: np.random.Generator) -> Rows:

@@ -126,11 +126,11 @@ class Router:
             self.examples = torch.cat([self.examples, self.examples.new_zeros(len(self), more)], 1)
         self.examples[self.latest, domain] += examples
 
-    def add_domain(self, descriptors: Tensor, expert: int) -> None:
-        """Add the next domain as a cluster of its own."""
+    def add_domain(self, descriptors: Tensor, expert: int, size: int) -> None:
+        """Add the next domain, which has `size` examples, as a cluster of its own."""
         self.open(expert)
         self.absorb(descriptors)
-        self.count(self.examples.shape[1], len(descriptors))
+        self.count(self.examples.shape[1], size)
 
     def whitening(self) -> Tensor:
         """The matrix after which descriptors' plain distances are Mahalanobis distances."""

@@ -3,11 +3,10 @@
 import math
 from collections.abc import Sequence
 from fractions import Fraction
-from functools import reduce
 
 import numpy as np
 
-from learning.batches.data import Rows
+from learning.batches.data import Rows, halved_pool
 from learning.memories import Candidates, Memory, Past
 
 _MOST_REPLAYED = Fraction(5, 8)
@@ -40,7 +39,7 @@ class Balanced(Memory):
         old = [rows for rows in np.split(kept, np.searchsorted(kept, past.starts)) if len(rows)]
         share = min(Fraction(len(old), len(old) + 1), _MOST_REPLAYED)
         # No longer than one pass over the new domain, nor than ER-PASS's epoch at ratio 0.5.
-        halving = reduce(lambda pool, size: pool // 2 + size, past.sizes)
+        halving = halved_pool(past.sizes)
         steps = math.ceil(min(len(new) / (1 - share), Fraction(halving)) / batch_size)
 
         filled = np.arange(steps * batch_size + 1) * share.numerator // share.denominator

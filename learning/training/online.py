@@ -43,6 +43,8 @@ class OnlineLoop(Loop):
     served: Tensors = field(default_factory=dict)
     """Weights that the memory's `serve` updates in place. Empty if it has no such method."""
     follower: Follower | None = None
+    recrops: bool = False
+    """Whether each step on a batch has crops of its own."""
 
 
 @dataclass
@@ -69,12 +71,15 @@ def train_online(loop: OnlineLoop) -> tuple[StreamHistory, Position]:
             save_checkpoint(loop.checkpoints, learner, place, _served(loop))
         rng, memory_rng = (loop.seeds.generator(s, done.batches) for s in (Use.AUGMENT, Use.MEMORY))
         # A short last batch is filled up with further crops of its own frames.
-        real = crops(np.resize(rows, train.batch_size), rng, again=False)
+        filled = np.resize(rows, train.batch_size)
+        real = crops(filled, rng, again=False)
         batches = [learner.prepare(real, rng)]
         if loop.simulated:
             batches.append(learner.prepare(loop.simulated(done.batches), rng))
 
-        for _ in range(train.steps_per_batch):
+        for step in range(train.steps_per_batch):
+            if step and loop.recrops:
+                batches[0] = learner.prepare(crops(filled, rng, again=False), rng)
             learner.step(batches + _replayed(loop, crops, position.reservoir, memory_rng))
             done.steps += 1
 

@@ -28,7 +28,7 @@ def write_router(reader: StageReader, record: Record, folder: Path) -> None:
             stores = (reader.examples(Finished(key)) for key in keys if reader.store.marker(key))
             if (examples := next(filter(len, stores), None)) is None:
                 return
-            router.add_domain(describe_domain(examples, int(router.side)), 0)
+            router.add_domain(describe_domain(examples, int(router.side)), 0, len(examples))
         save_tensors(vars(router), folder / ROUTER)
 
 

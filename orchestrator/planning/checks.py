@@ -18,7 +18,7 @@ from orchestrator.store.reader import WEIGHTS
 from orchestrator.subprocesses import call_with_torch
 
 _NEEDS = {
-    "architecture": ("extends",),
+    "architecture": ("extends", "epoch_size"),
     "online architecture": ("locate",),
     "memory": ("scans", "rank", "epoch"),
     "online memory": ("offer",),

@@ -24,7 +24,7 @@ def run(stage: TrainOnline, context: StageContext) -> dict[str, Any]:
     with open_loop(context, stage, context.chain(stage.domains)) as common:
         learner, code = common.learner, stage.memory
         memory = with_defaults(context.load(code))(**code.options) if code else Memory()
-        follower = None
+        follower = architecture = None
         if stage.architecture:
             architecture, experts = (
                 context.build(stage.architecture),
@@ -43,6 +43,7 @@ def run(stage: TrainOnline, context: StageContext) -> dict[str, Any]:
             refresh_every=stage.refresh_every,
             served=served,
             follower=follower,
+            recrops=getattr(architecture, "recrops", False),
         )
         done, position = train_online(loop)
     live, state, facts = learner.network.module.state_dict(), learner.state(), loop_facts(loop)

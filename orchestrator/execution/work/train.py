@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from learning.batches.data import Rows, Use
+from learning.batches.data import Rows, Use, shuffled_batches
 from learning.code import Code
 from learning.experts.descriptors import describe_domain
 from learning.experts.expert_set import ExpertSet
@@ -39,6 +39,11 @@ def run(stage: TrainOffline, context: StageContext) -> dict[str, Any]:
         if "past" in inspect.signature(memory.epoch).parameters:
             past = Past(context.starts(domains)[:-1], context.sizes(domains))
             lay_out = partial(lay_out, past=past)
+
+        if stage.architecture and experts is not None and not len(kept):
+            sizes = experts.router.examples.sum(0).tolist()
+            count = context.build(stage.architecture).epoch_size(sizes)
+            lay_out = partial(_repeating, new, count, stage.train.batch_size)
 
         def epoch(rng: np.random.Generator) -> list[list[Rows]]:
             steps = [list(step) for step in lay_out(rng)]
@@ -80,8 +85,18 @@ def _make_room(context: StageContext, stage: TrainOffline, code: Code, loop: Loo
         if stage.held:  # whose anchor or teacher is another expert
             rng = loop.seeds.generator(Use.REGULARIZER, 1)
             loop.learner.consolidate(loop.examples.domains[-1], rng)
-    router.add_domain(cells, len(experts) if expert is None else expert)
+    router.add_domain(
+        cells, len(experts) if expert is None else expert, len(loop.examples.domains[-1])
+    )
     return experts
+
+
+def _repeating(
+    rows: Rows, count: int, batch_size: int, rng: np.random.Generator
+) -> list[list[Rows]]:
+    """An epoch of `count` patches, in which each row comes as nearly as often as any other."""
+    drawn = rows if count == len(rows) else np.resize(rng.permutation(rows), count)
+    return [[batch] for batch in shuffled_batches(drawn, batch_size, rng)]
 
 
 def _memory(context: StageContext, code: Code) -> Any:

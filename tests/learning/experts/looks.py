@@ -24,7 +24,7 @@ def scenes(look, count=24, first=0, size=96):
 def router_for(*looks):
     router = Router.empty(3, SIDE)
     for expert, look in enumerate(looks):
-        router.add_domain(describe_domain(scenes(look), SIDE), expert)
+        router.add_domain(describe_domain(scenes(look), SIDE), expert, 24)
     return router
 
 

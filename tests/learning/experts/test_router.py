@@ -90,9 +90,17 @@ def test_scenes_smaller_than_a_patch_are_learned_as_they_are_routed():
         padded = np.pad(small.images, [(0, 0), (0, 4), (0, 4), (0, 0)])
         cells = describe_domain(Arrays(padded, small.masks), SIDE)
         assert cells.equal(describe_domain(small, SIDE))
-        router.add_domain(cells, expert)
+        router.add_domain(cells, expert, 200)
     images = scenes(LOOKS[1], 8, first=500, size=28).images
     assert {choose(Chooser(router), image).expert for image in images} == {1}
+
+
+@given(st.lists(st.integers(1, 5000), min_size=1, max_size=8))
+def test_an_epoch_is_never_longer_than_er_passs(sizes):
+    pool = 0
+    for size in sizes:
+        pool = pool // 2 + size
+    assert sizes[-1] <= Experts().epoch_size(sizes) <= min(pool, 2 * sizes[-1])
 
 
 def test_only_a_domain_like_an_old_one_extends_its_expert():
