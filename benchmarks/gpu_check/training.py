@@ -39,13 +39,13 @@ MOST_POINTS_APART, MOST_LOSS_APART = 5.0, 0.15
 
 
 def offline(root: Path, device: str) -> Iterator[Row]:
-    methods = ["finetune", "er+mas", "er-pass", "keep", "ewc", "lwf"]
+    methods = ["finetune", "er+mas", "er-pass", "keep", "ewc", "lwf", "experts"]
     return _each_precision(root / "offline", device, OFFLINE, {"method": methods})
 
 
 def online(root: Path, device: str) -> Iterator[Row]:
     grid = {
-        "method": ["er+sim", "keep", "ewc", "lwf"],
+        "method": ["er+sim", "keep", "ewc", "lwf", "experts"],
         "method.regularizer.every": [4],
         "method.regularizer.lambda": [1],
         "method.simulator.ratio": [0.25],

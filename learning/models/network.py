@@ -13,7 +13,7 @@ from torch.optim.swa_utils import update_bn
 
 from learning.cpu.shortcuts import take_shortcuts
 from learning.models.building import Adapt, build_module, declared_side
-from learning.parallel.passes import Outputs, divided
+from learning.parallel.passes import Outputs, divided, unsynchronised
 from learning.settings import ModelSpec, Precision
 
 Tensors = dict[str, Tensor]
@@ -173,7 +173,7 @@ class Network:
                 self.passes["forward"] += len(images)
                 yield images
 
-        with self._autocast():
+        with self._autocast(), unsynchronised(self.module):
             update_bn(counted(), self.module)
 
     def _autocast(self) -> torch.autocast:

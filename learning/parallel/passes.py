@@ -1,7 +1,8 @@
 """A pass through a model, with the batch divided between the workers."""
 
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cache
 from itertools import pairwise
 from typing import Any
 
@@ -26,7 +27,8 @@ def divided(function: Callable[[Tensor], Outputs], module: nn.Module, images: Te
     part = _Part(len(images))
     # Gradients taken outside training, as importances are, would not be averaged.
     if part.count < part.workers if module.training else torch.is_grad_enabled():
-        return function(images)
+        with unsynchronised(module):
+            return function(images)
     with ExitStack() as hooks:
         for layer in module.modules() if module.training else ():
             if isinstance(layer, _RANDOM):  # so that each patch gets the draws that it would alone
@@ -37,6 +39,28 @@ def divided(function: Callable[[Tensor], Outputs], module: nn.Module, images: Te
                 hooks.enter_context(_WholeDraws(part))
         outputs = function(images[part.start : max(part.stop, part.start + 1)])
     return [_Gather.apply(each[: part.stop - part.start], part, True) for each in outputs]
+
+
+@contextmanager
+def unsynchronised(module: nn.Module) -> Iterator[None]:
+    """For passes in which every worker has the whole batch.
+
+    SyncBatchNorm would count each image once for each worker, which biases its running variance.
+    """
+    layers = [layer for layer in module.modules() if isinstance(layer, nn.SyncBatchNorm)]
+    for layer in layers:
+        layer.process_group = _own_group(distributed.group.WORLD)
+    try:
+        yield
+    finally:
+        for layer in layers:
+            layer.process_group = None
+
+
+@cache
+def _own_group(world: Any) -> Any:
+    """This worker alone. All the workers ask for theirs at the same step."""
+    return distributed.new_subgroups(1)[0]
 
 
 class _Part:

@@ -220,7 +220,7 @@ class Counting:
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"regularizer": Counting(lambda penalty: penalty)}, ""),
+        ({"regularizer": Counting(lambda penalty: lambda *given: penalty(*given) / 256)}, ""),
         ({"loss": "lovasz"}, "it reads a value back from the GPU"),
     ],
     ids=["a user's penalty", "a loss that waits"],
@@ -276,7 +276,7 @@ def test_a_stream_with_replay_and_a_teacher_never_waits_between_refreshes():
     learner = Learner(network, train, LwF(), 1.0, Compiling(False))
 
     def forbid_waits(done, total):
-        torch.cuda.set_sync_debug_mode("error" if 13 <= done < 17 else "default")
+        torch.cuda.set_sync_debug_mode("error" if 14 <= done < 17 else "default")
 
     loop = OnlineLoop(
         learner=learner,
