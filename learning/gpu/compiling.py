@@ -14,8 +14,8 @@ from learning.gpu.trials import relative_error, report, undone
 from learning.models.network import Network
 
 # Seconds of uncompiled steps from which compiling is worth it: the first time, and from the cache.
-# They suppose that it saves 40% of a step, and takes 60 s or 10 s. None of that is measured yet.
-_REPAID_FIRST, _REPAID_CACHED = 150.0, 25.0
+# On an H200 it saved 22% of a step, and took 70 s. From the cache, 10 s is a guess.
+_REPAID_FIRST, _REPAID_CACHED = 320.0, 50.0
 _MOST_ERROR = 0.05
 _OPTIONS: dict[str, Any] = {"fallback_random": True}  # dropout draws what it would eagerly
 
