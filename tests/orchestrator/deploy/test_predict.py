@@ -196,6 +196,7 @@ def test_a_tall_scene_is_never_held_whole(bundle, tmp_path, cramped):
     task = segmenter.SceneTask(
         File(str(scene), 0, "", read_header(str(scene))), tmp_path / "m.tif", None
     )
+    model._slider_of(None)  # which loads the weights
     tracemalloc.start()
     try:
         assert model.attempt(task, lambda pixels: None) is None

@@ -26,7 +26,7 @@ def searched(cluster, tmp_path_factory):
     domains = [tiny.write_domain(root / "data" / name, seed) for seed, name in enumerate("abc")]
     changes = {
         "domains": domains,
-        "method": "er-pass+lwf",
+        "method": {"name": "er-pass+lwf", "regularizer": {"lambda": 2}},
         "search": {"trials": 8, "concurrency": 1},
     }
     return root, changes, search(tiny.experiment(**changes), root / "out")
