@@ -58,6 +58,19 @@ def test_new_scenes_go_to_their_own_experts():
             assert choose(chooser, image) == Choice(number, number) == chooser.told(number)
 
 
+@pytest.mark.long
+def test_thirty_looks_are_told_apart():
+    looks, router = [f"look{n}" for n in range(30)], Router.empty(3, 64)
+    for expert, look in enumerate(looks):
+        router.add_domain(describe_domain(scenes(look, 8, size=256), 64), expert, 8)
+    chooser, right = Chooser(router), 0
+    for expert, look in enumerate(looks):
+        for image in scenes(look, 2, first=100, size=256).images:
+            view = describe(cells_of_image(image, 64))
+            right += chooser.choose(dict.fromkeys(range(30), view)).expert == expert
+    assert right >= 51
+
+
 def test_a_scene_like_no_domain_goes_to_the_latest_expert():
     chooser = Chooser(router_for(*LOOKS))
     noise = np.random.default_rng(0).integers(256, size=(96, 96, 3), dtype=np.uint8)
