@@ -1,6 +1,7 @@
 """Train for epochs on a pool."""
 
 import inspect
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -93,7 +94,7 @@ def _make_room(context: StageContext, stage: TrainOffline, code: Code, loop: Loo
 
 def _repeating(
     rows: Rows, count: int, batch_size: int, rng: np.random.Generator
-) -> list[list[Rows]]:
+) -> Sequence[Sequence[Rows]]:
     """An epoch of `count` patches, in which each row comes as nearly as often as any other."""
     drawn = rows if count == len(rows) else np.resize(rng.permutation(rows), count)
     return [[batch] for batch in shuffled_batches(drawn, batch_size, rng)]
