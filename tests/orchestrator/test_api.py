@@ -280,7 +280,7 @@ def test_failed_cells_are_retried_within_bounds_and_stop_no_others(tmp_path):
         {"name": "faulty:Faulty", "lambda": 2, "options": {"fault": f, "tally": str(tmp_path)}}
         for f in faults
     ]
-    methods = [*({"regularizer": part} for part in parts), "lwf"]
+    methods = [{"regularizer": part} for part in [*parts, {"name": "lwf", "lambda": 2}]]
     experiment = tiny.experiment(tmp_path, order=["suburb", "desert"], grid={"method": methods})
     with pytest.raises(RunError, match="3 of 5 runs failed") as raised:
         run(experiment, tmp_path / "out")
