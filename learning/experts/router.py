@@ -76,9 +76,8 @@ class Router:
             (clusters, domains),
             (),
         ]
-        if [value.shape for value in vars(self).values()] != shapes or not self.examples.any(
-            0
-        ).all():
+        found = [value.shape for value in vars(self).values()]
+        if found != shapes or not self.examples.any(0).all():
             raise ValueError("its router is not for these bands and domains")
         if self.side != cell_side(int(self.side)) or not 0 <= self.latest < clusters:
             raise ValueError("its router is damaged")

@@ -130,7 +130,7 @@ def in_folder(
         stated, accept_values = {"scale": own[0].scale} | stated, True
     implied = {"bands": found.domain.bands} if found.domain.bands else {}  # by a dataset's format
     given = Given(**stated | implied, accept_values=accept_values)
-    if bundle.experts and own and not name and list(like) == own and len(own) == 1:
+    if bundle.experts and not name and len(own) == 1:
         # As a run scores it: cut at its own scale, and routed among all the domains later.
         return _parts(found, like, bundle.blueprint.bands, given, None, own[0].name)
     like = named if bundle.experts else like

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from learning.architectures import Architecture
 from learning.batches.data import Rows, Use, shuffled_batches
 from learning.code import Code
 from learning.experts.descriptors import describe_domain
@@ -31,9 +32,8 @@ def run(stage: TrainOffline, context: StageContext) -> dict[str, Any]:
     with open_loop(context, stage, context.pool(stage.pool)) as common:
         if stage.held:
             common.learner.hold(load_tensors(context.folder(stage.held) / STATE))
-        experts = (
-            _make_room(context, stage, stage.architecture, common) if stage.architecture else None
-        )
+        architecture: Any = stage.architecture and context.build(stage.architecture)
+        experts = _make_room(context, stage, architecture, common) if stage.architecture else None
         kept, new = context.rows(stage.pool)
         memory = _memory(context, stage.memory) if stage.memory and len(kept) else Merged()
         lay_out = partial(memory.epoch, new, kept, stage.train.batch_size)
@@ -41,9 +41,9 @@ def run(stage: TrainOffline, context: StageContext) -> dict[str, Any]:
             past = Past(context.starts(domains)[:-1], context.sizes(domains))
             lay_out = partial(lay_out, past=past)
 
-        if stage.architecture and experts is not None and not len(kept):
+        if experts is not None and not len(kept):
             sizes = experts.router.examples.sum(0).tolist()
-            count = context.build(stage.architecture).epoch_size(sizes)
+            count = architecture.epoch_size(sizes)
             lay_out = partial(_repeating, new, count, stage.train.batch_size)
 
         def epoch(rng: np.random.Generator) -> list[list[Rows]]:
@@ -73,12 +73,14 @@ def run(stage: TrainOffline, context: StageContext) -> dict[str, Any]:
     }
 
 
-def _make_room(context: StageContext, stage: TrainOffline, code: Code, loop: Loop) -> ExpertSet:
+def _make_room(
+    context: StageContext, stage: TrainOffline, architecture: Architecture, loop: Loop
+) -> ExpertSet:
     """Add the new domain to the router, and load any old expert that is to learn it."""
     experts = experts_before(context, stage)
     router = experts.router
     cells = describe_domain(loop.examples.domains[-1], int(router.side))
-    expert = context.build(code).extends(router, cells) if len(router) else None
+    expert = architecture.extends(router, cells) if len(router) else None
     if expert not in (None, *range(len(experts))):
         raise ValueError(f"the architecture's `extends` chose {expert!r}, which is no expert")
     if expert is not None and expert != router.latest_expert:
