@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Self
 
-from pydantic import Field, PositiveInt, field_validator, model_validator
+from pydantic import Field, InstanceOf, PositiveInt, field_validator, model_validator
 
+from domains.code import Code, is_own
 from domains.datasets import DATASETS, canonical_format
 from domains.errors import InputError, suggest
 from domains.schema import Settings
@@ -46,6 +47,8 @@ class Domain(Settings):
     look: str | None = None
     scenes: Annotated[int, Field(ge=3, le=100_000)] | None = None
     scene_size: Annotated[int, Field(ge=16, le=4096)] | None = None
+    code: InstanceOf[Code] | None = Field(None, exclude=True)
+    """What `format` names, if that is the user's. The experiment fills this in."""
 
     @model_validator(mode="before")
     @classmethod
@@ -59,7 +62,7 @@ class Domain(Settings):
     @field_validator("format")
     @classmethod
     def _know_format(cls, name: str) -> str:
-        return name if name in ("folder", *GENERATED) else canonical_format(name)
+        return name if name in ("folder", *GENERATED) or is_own(name) else canonical_format(name)
 
     @field_validator("labels", mode="before")
     @classmethod
@@ -105,6 +108,8 @@ class Domain(Settings):
             StreetsOptions.of_look(str(self.look))
         if self.format in GENERATED:
             unused: tuple[str, ...] = (*_FILE_KEYS, "bands", "range")
+        elif is_own(self.format):
+            unused = (*_SYNTHETIC_KEYS, "images", "masks", "attribute", "layer")
         elif self.path is None:
             raise ValueError("`path` is missing. Give the folder that holds the data.")
         elif self.format == "folder":

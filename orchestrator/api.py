@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from actors.sharing import Load
@@ -13,6 +13,7 @@ from orchestrator.errors import explaining_a_full_disk
 from orchestrator.experiment import Experiment
 from orchestrator.planning.builder import Run
 from orchestrator.planning.checks import check
+from orchestrator.planning.estimate import estimate
 from orchestrator.planning.planner import Planner
 from orchestrator.report import load_report_meanwhile, write_report
 from orchestrator.results.records import make_record, write_records
@@ -39,14 +40,18 @@ class Plan:
     train_stages: int
     train_stages_done: int
     train_stages_unshared: int
+    seconds: float = 0.0
+    """Roughly how long the rest would take on this machine, if no stage stopped early."""
 
 
 def plan(experiment: Source, out: str | os.PathLike[str]) -> Plan:
     """Check an experiment, and count what `run` would do. Nothing is trained or written."""
-    store = Store(out)
-    _, counts, checked = _checked_runs(as_experiment(experiment), store)
+    store, planner = Store(out), Planner(as_experiment(experiment))
+    runs = [planner.plan(config) for config in planner.experiment.runs]
+    counts, checked = _check(planner, runs, store)
     checked()
-    return counts
+    missing = unfinished(store, ancestry([goal for each in runs for goal in each.goals]))
+    return replace(counts, seconds=estimate(missing, runs[0].config.resources.gpus != 0))
 
 
 def run(
@@ -58,28 +63,30 @@ def run(
         InputError: For a mistake in the settings or the data, before any training.
         RunError: If a run failed, once the others have finished.
     """
-    experiment = as_experiment(experiment)
+    planner = Planner(as_experiment(experiment))
+    runs = [planner.plan(config) for config in planner.experiment.runs]
     try:
-        return _run(experiment, Store(out), address)
+        return make(planner, runs, Store(out), address)
     except DamagedError as error:  # the scheduler handles the damage that workers find
         say(str(error))
-        return _run(experiment, Store(out), address)
+        return make(planner, runs, Store(out), address)
 
 
-def _checked_runs(experiment: Experiment, store: Store) -> tuple[list[Run], Plan, Checked]:
-    """Plan the runs, count them, and begin to check all that needs no decoded data."""
-    planner = Planner(experiment)
-    runs = [planner.plan(config) for config in experiment.runs]
+def _check(planner: Planner, runs: list[Run], store: Store) -> tuple[Plan, Checked]:
+    """Count the runs' stages, and begin to check all that needs no decoded data."""
     store.check_usable()
     needed = ancestry([stage for each in runs for stage in [*each.trainings, *each.data]])
     untried = unfinished(store, (s for s in needed if isinstance(s, Training | Carried)))
     total, missing = (sum(isinstance(s, Training) for s in each) for each in (needed, untried))
     unshared = sum(len(each.trainings) + bool(each.config.pretrain) for each in runs)
-    return runs, Plan(len(runs), total, total - missing, unshared), check(planner, untried)
+    return Plan(len(runs), total, total - missing, unshared), check(planner, untried)
 
 
-def _run(experiment: Experiment, store: Store, address: str | None) -> list[Result]:
-    runs, _, checked = _checked_runs(experiment, store)
+def make(
+    planner: Planner, runs: list[Run], store: Store, address: str | None, report: bool = True
+) -> list[Result]:
+    """As `run`, for runs that have been planned."""
+    _, checked = _check(planner, runs, store)
     for name in (name for each in runs for name in each.unscored):
         raise InputError(
             f"domain '{name}' has no test split. Add a test folder, or set score_on=val to score "
@@ -89,7 +96,7 @@ def _run(experiment: Experiment, store: Store, address: str | None) -> list[Resu
     records = [make_record(each) for each in runs]
 
     with explaining_a_full_disk(store.volume), ExitStack() as ray:
-        resources, count = experiment.config.resources, len(runs)
+        resources, count = runs[0].config.resources, len(runs)
         if missing := unfinished(store, goals):
             from orchestrator.execution.engine import advance, engine, started_early
 
@@ -105,11 +112,13 @@ def _run(experiment: Experiment, store: Store, address: str | None) -> list[Resu
                     while scheduler.tasks:
                         advance(scheduler)
                 failures = scheduler.failures
-                load_report_meanwhile()
+                if report:
+                    load_report_meanwhile()
                 ray.close()
             write_records(store, records)
             finished = {result.run: result for result in write_tables(store)}
-            write_report(store)
+            if report:
+                write_report(store)
     names = [record["run"] for record in records]
     results = [finished[name] for name in names if name in finished]
     if lines := _failed_runs(runs, names, failures):

@@ -14,10 +14,10 @@ from typing import Any, ClassVar
 
 from pydantic import BaseModel
 
+from domains.code import Code
 from domains.readers.scenes import Split
 from domains.settings import Cut
 from learning.built_in import identity, with_target
-from learning.code import Code
 from learning.method import Budget
 from learning.settings import Model, ModelSpec, Train
 
@@ -196,6 +196,7 @@ class Training(Stage):
         model, bands = self.blueprint.model, self.blueprint.bands
         if self.start or not (model.weights or self.weights_file):
             return None
+        model = model.model_copy(update={"mean": None, "std": None, "logits": 1, "features": None})
         return Pretrained(label=model.encoder, model=model, bands=bands, file=self.weights_file)
 
 

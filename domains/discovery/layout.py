@@ -2,15 +2,19 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from domains.code import is_own
 from domains.datasets import DATASETS
 from domains.datasets.declaration import Variant, map_legend
 from domains.discovery import folders
-from domains.discovery.pairing import Entry, Pairing, pair
+from domains.discovery.pairing import Entry, Pair, Pairing, pair
 from domains.errors import InputError
-from domains.settings import Domain
+from domains.readers.digests import describe
+from domains.readers.own_datasets import PARTS, WHOLE, OwnDataset
+from domains.readers.rasters import File
+from domains.settings import SPLITS, Domain
 from domains.storage.files import list_files, locate
 
 Groups = Mapping[str | None, Pairing]
@@ -27,10 +31,15 @@ class FileLayout:
     domain: Domain
     groups: Groups
     notes: list[str] = field(default_factory=list)
+    describe: Callable[[Iterable[str]], tuple[dict[str, File], list[str]]] = describe
 
 
-def find_layout(domain: Domain, classes: Sequence[str]) -> FileLayout:
+def find_layout(
+    domain: Domain, classes: Sequence[str], wanted: Collection[str] = SPLITS
+) -> FileLayout:
     """List a domain's files and pair them, by its dataset's patterns or as a user's folder."""
+    if is_own(domain.format):
+        return _own_dataset(domain, classes, wanted)
     assert domain.path is not None
     root = locate(domain.path)
     paths = list_files(root)
@@ -67,6 +76,21 @@ def find_layout(domain: Domain, classes: Sequence[str]) -> FileLayout:
         notes.append(f"Left out of training and scores: {', '.join(dict.fromkeys(lacking))}.")
     implied = {"labels": labels, "bands": domain.bands or bands, "variant": name}
     return FileLayout(root, domain.model_copy(update=implied), groups, notes)
+
+
+def _own_dataset(domain: Domain, classes: Sequence[str], wanted: Collection[str]) -> FileLayout:
+    dataset, groups = OwnDataset(domain), {}
+    sizes = dataset.sizes(split for split in SPLITS if split != "test" or split in wanted)
+    for split, size in sizes.items():
+        pairs = [Pair(str(n), *(f"{split}/{n}/{part}" for part in PARTS)) for n in range(size)]
+        groups[None if split == WHOLE else split] = Pairing(pairs, [], [], [])
+    if not groups.keys() & {None, "train"} and "train" in wanted:
+        raise InputError(f"domain '{domain.name}': {domain.format} gives no training pair.")
+    if not domain.labels and len(classes) > 2:  # with the numbers that PyTorch's users ignore
+        labels = {str(number): name for number, name in enumerate(classes)}
+        ignored = dict.fromkeys(("255", "-1", "-100"), "ignore")
+        domain = domain.model_copy(update={"labels": labels | ignored})
+    return FileLayout(domain.name, domain, groups, describe=dataset.describe)
 
 
 def match_dataset(

@@ -8,7 +8,6 @@ from domains.discovery import holdout
 from domains.discovery.layout import FileLayout, find_layout
 from domains.discovery.pairing import Pair, Pairing, natural_order
 from domains.errors import InputError
-from domains.readers.digests import describe
 from domains.readers.imagery import Imagery
 from domains.readers.rasters import File
 from domains.readers.scenes import Scene, Split
@@ -42,7 +41,7 @@ def search_splits(
     domain.check(classes)
     if domain.format in GENERATED:
         return {name: _generated(domain, classes, name) for name in SPLITS if name in wanted}, []
-    search = _Search(find_layout(domain, classes), data_seed)
+    search = _Search(find_layout(domain, classes, wanted), data_seed)
     domain = search.layout.domain
     scenes = {name: found for name in SPLITS if name in wanted and (found := search.scenes(name))}
     images = [scene.image for found in scenes.values() for scene in found if scene.image]
@@ -147,7 +146,7 @@ class _Search:
 
     def _open(self, pairs: list[Pair], skipped: list[str]) -> dict[Pair, Scene]:
         root = f"{self.layout.root}/"
-        files, problems = describe(root + path for pair in pairs for path in pair[1:])
+        files, problems = self.layout.describe(root + path for pair in pairs for path in pair[1:])
         self.problems += problems
         scenes = {}
         for pair in pairs:

@@ -35,6 +35,7 @@ class Survey:
     domain: Domain
     scenes: dict[str, int]
     short_side: int  # of the typical scene
+    shapes: list[tuple[int, int]]  # of the training scenes
     own_classes: list[str] = field(default_factory=list)  # of a public dataset
     values: dict[str, int] = field(default_factory=dict)  # key for `labels` -> pixels
     problems: list[str] = field(default_factory=list)
@@ -77,7 +78,8 @@ def survey(domain: Domain, threads: int) -> Survey:
         raise InputError("\n".join(problems))
     sizes = {name: len(split.scenes) for name, split in splits.items()}
     side = median_low(min(scene.region.shape) for scene in scenes)
-    found = Survey(domain, sizes, side, own_classes, problems=problems)
+    shapes = [scene.region.shape for scene in (splits["train"].scenes if "train" in splits else ())]
+    found = Survey(domain, sizes, side, shapes, own_classes, problems=problems)
     if not own_classes:
         found.values = _values(scenes, threads)
     return found

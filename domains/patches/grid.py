@@ -1,6 +1,7 @@
 """Where a scene's patches lie, and which of them are decoded together."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from domains.errors import InputError
@@ -42,6 +43,11 @@ def spans(length: int, size: int, stride: int) -> list[Span]:
         found.append(Span(start, max(start, covered), min(start + size, length)))
         covered = start + size
     return found
+
+
+def count_patches(shapes: Iterable[tuple[int, int]], size: int, stride: int) -> int:
+    """How many patches scenes of these shapes give, if all are labelled."""
+    return sum(math.prod(len(spans(side, size, stride)) for side in shape) for shape in shapes)
 
 
 def batches(scenes: Sequence[Scene], scale: float, cut: Cut) -> list[PatchGroup]:

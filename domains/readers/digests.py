@@ -51,7 +51,7 @@ def describe(paths: Iterable[str]) -> tuple[dict[str, File], list[str]]:
 
 def ensure_unchanged(described: Iterable[File]) -> None:
     """Refuse files that were edited after they entered a fingerprint."""
-    before = {file.path: file.digest for file in described}
+    before = {file.path: file.digest for file in described if not file.array}
     after, _ = describe(before)
     for path, digest in before.items():
         if path not in after or after[path].digest != digest:

@@ -6,7 +6,7 @@ Pillow would cut to 8 bits. The file's first bytes decide, not its name.
 
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -86,6 +86,8 @@ class File(NamedTuple):
     size: int
     digest: str
     header: Header
+    array: Callable[[], np.ndarray] | None = None
+    """Gives the H×W×bands values, if they are on no disk. `path` is then only a name."""
 
 
 class Pixels(NamedTuple):
@@ -111,6 +113,8 @@ def read_header(path: str) -> Header:
 
 def read_pixels(file: File, window: Window) -> Pixels:
     """Decode a window of a file, with no scaling and no palette applied."""
+    if file.array:
+        return Pixels(file.array()[window.slices].copy())
     if file.header.driver != "pillow":
         return _gdal_pixels(file, window)
     with _open_pillow(file.path) as opened:

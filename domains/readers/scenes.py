@@ -58,10 +58,12 @@ class Split:
     @cached_property
     def fingerprint(self) -> str:
         """A digest of all that decides the decoded pixels and labels, and of nothing else."""
+        # A dataset of the user's is known by its pixels, and not by the code that gives them.
+        unread = {"name", "path", "stride", *(["format"] if self.domain.code else [])}
         content = [
             LOGIC_VERSION,
             self.classes,
-            self.domain.model_dump(mode="json", exclude={"name", "path", "stride"}),
+            self.domain.model_dump(mode="json", exclude=unread),
             [([f.digest for f in s.files] or s.name, s.region) for s in self.scenes],
             [(image.digest, region) for image, region in self.range_from],
         ]

@@ -41,6 +41,7 @@ class Experts:
         white, means = cells.double() @ whitening, router.means @ whitening
         chance = white.var(0, correction=0).sum() / len(white) + means.shape[1] / router.cells
         distances = ((white.mean(0) - means).square().sum(1) - chance).clamp_min(0)
+        distances[router.cells == 0] = np.inf
         # With few cells, chance adds so much that a small distance shows nothing.
         nearest = distances.argmin()
         alike = distances[nearest] < self.alike and chance[nearest] < 4 * self.alike

@@ -5,11 +5,11 @@ from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from domains.code import Code
 from domains.readers.labels import class_table
 from domains.simulators import Simulator
 from learning.batches.crops import crop
 from learning.batches.data import Batch, Seeds, Use, stack
-from learning.code import Code
 
 
 class Batches(Protocol):

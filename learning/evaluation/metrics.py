@@ -29,6 +29,15 @@ def score(confusion: ArrayLike) -> float:
     return 100 * float(iou[1] if len(iou) == 2 else iou[in_truth].mean())
 
 
+def agreement(confusion: ArrayLike) -> float:
+    """Cohen's κ: 1 for a perfect prediction, and 0 for one by chance. NaN if `score` is."""
+    shares = np.asarray(confusion) / np.asarray(confusion).sum()
+    chance = shares.sum(0) @ shares.sum(1)
+    if math.isnan(score(confusion)) or chance == 1:
+        return math.nan
+    return float((shares.trace() - chance) / (1 - chance))
+
+
 def foreground(classes: Sequence[str]) -> str:
     """Name the foreground, for a message that says a split "holds no ..." and so has no score."""
     return f"'{classes[1]}'" if len(classes) == 2 else f"class but '{classes[0]}'"

@@ -1,14 +1,16 @@
-"""A bundle's weights as a network, or as experts."""
+"""A bundle's weights as a network, and their router."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import safetensors.torch
 import torch
 
 from domains.errors import InputError
-from learning.experts.expert_set import ExpertSet, weights_of
-from learning.models.network import Network
+from learning.experts.expert_set import weights_of
+from learning.experts.router import Router
+from learning.models.network import Network, section
 from learning.settings import ModelSpec
 
 
@@ -26,14 +28,17 @@ def load_network(
     return network
 
 
-def load_experts(spec: ModelSpec, weights: bytes, domains: int) -> ExpertSet:
-    """Load the experts of a model that has learned so many domains."""
-    with _explained(spec):
-        experts = ExpertSet.read(safetensors.torch.load(weights))
-        if experts is None:
+def load_router(spec: ModelSpec, weights: Path, domains: int) -> Router:
+    """Load only the router of a model that has learned so many domains."""
+    with _explained(spec), safetensors.safe_open(weights, "pt") as file:
+        names = (name for name in file.keys() if name.startswith("router/"))  # noqa: SIM118
+        if not (
+            stored := section({name: file.get_tensor(name).clone() for name in names}, "router")
+        ):
             raise ValueError("they have no router")
-        experts.router.check(spec.bands, domains)
-    return experts
+        router = Router.read(stored)
+        router.check(spec.bands, domains)
+    return router
 
 
 @contextmanager
@@ -43,8 +48,8 @@ def _explained(spec: ModelSpec) -> Iterator[None]:
     except torch.OutOfMemoryError:
         raise
     except (LookupError, TypeError, ValueError, RuntimeError, safetensors.SafetensorError) as error:
-        model = spec.model
+        fix = "Export the bundle again, or upgrade segmentation-models-pytorch."
         raise InputError(
-            f"the weights cannot be loaded as {model.arch}/{model.encoder} ({error!s:.200}). "
-            "Export the bundle again, or upgrade segmentation-models-pytorch."
+            f"the weights cannot be loaded as {spec.model.title} ({error!s:.200}). "
+            + ("Use the code that they were trained with." if spec.model.is_own else fix)
         ) from error

@@ -156,6 +156,7 @@ class _Routing(nn.Module):
         self.filters = nn.Buffer(filters_for(network.bands))
         self.whitening = nn.Buffer(chooser.whitening.float().contiguous())
         self.means = nn.Buffer(chooser.means[clusters].float())
+        self.unseen = nn.Buffer(chooser.unseen[clusters])
         self.experts = nn.Buffer(chooser.router.experts[clusters])
         self.domains = nn.Buffer(domains.contiguous())
         self.mean = nn.Buffer(network.mean[:, None, None])
@@ -169,7 +170,7 @@ class _Routing(nn.Module):
         filled = (cells.amax(1) > 1e-5).float().mean((1, 2)) >= 1 - MOST_EMPTY
         weights = (down[:, None] * across).flatten() * (filled.float() + 1e-6)
         white = describe_pixels(cells, self.filters) @ self.whitening
-        measured = measure(white, weights, self.means)
+        measured = measure(white, weights, self.means, self.unseen)
         nearest, novel = decide(measured, self.experts, self.far)
         expert = torch.where(novel, self.latest, self.experts[nearest])
         return expert[0], self.domains[nearest][0], measured[0][nearest][0]

@@ -19,8 +19,8 @@ from learning.experts.descriptors import length
 _RIDGE = 0.001
 # A scene is novel if it lies this far from its nearest cluster, for each number in a descriptor,
 # and over this share of its way to the nearest cluster of another expert, or else ten times as far.
-_FAR, _UNCLEAR, _SURELY = 0.2, 0.6, 10
-_LEAST_SHARE = 0.1
+_FAR, _UNCLEAR, _SURELY = 0.2, 0.4, 10
+_LEAST_SHARE, _FEW_CELLS = 0.1, 64
 
 
 class Choice(NamedTuple):
@@ -42,7 +42,7 @@ class Router:
     means: Tensor
     """clusters × length."""
     cells: Tensor
-    """How many each cluster's mean is over."""
+    """How many each cluster's mean is over. 0 for a domain whose imagery keepseg never saw."""
     scatter: Tensor
     """The sum of the outer products of the cells' differences from their own cluster's mean."""
     experts: Tensor
@@ -131,6 +131,13 @@ class Router:
         self.absorb(descriptors)
         self.count(self.examples.shape[1], size)
 
+    def add_unseen(self, domains: int) -> Self:
+        """Add domains that the first expert learned elsewhere, until there are so many in all."""
+        for domain in range(self.examples.shape[1], domains):
+            self.open(0)
+            self.count(domain, 1)
+        return self
+
     def whitening(self) -> Tensor:
         """The matrix after which descriptors' plain distances are Mahalanobis distances."""
         covariance = self.scatter / self.cells.sum().clamp_min(1)
@@ -148,6 +155,8 @@ class Chooser:
         self.router, self.side = router, int(router.side)
         self.whitening, self.far = router.whitening(), _FAR * (1 + router.doubt)
         self.means = router.means @ self.whitening
+        few = min(1, int(router.cells.sum()) / _FEW_CELLS) ** 0.5  # whose ridge shrinks distances
+        self.unseen = (router.cells == 0) * _FAR * few
         taken = router.examples
         least = _LEAST_SHARE * torch.minimum(taken.amax(0), taken.amax(1, keepdim=True))
         self.pairs = ((taken >= least) & (taken > 0)).nonzero()
@@ -161,7 +170,12 @@ class Chooser:
         """Choose, given for each possible domain the scene's descriptors when read as that one."""
         distinct = {id(view): view for view in views.values()}
         measured = {
-            key: measure(view.double() @ self.whitening, torch.ones(len(view)).double(), self.means)
+            key: measure(
+                view.double() @ self.whitening,
+                torch.ones(len(view)).double(),
+                self.means,
+                self.unseen,
+            )
             for key, view in distinct.items()
         }
         pairs = [(cluster, domain) for cluster, domain in self.pairs.tolist() if domain in views]
@@ -172,19 +186,23 @@ class Chooser:
         return Choice(pairs[nearest][1], expert, bool(novel))
 
 
-def measure(cells: Tensor, weights: Tensor, means: Tensor) -> Tensor:
+def measure(cells: Tensor, weights: Tensor, means: Tensor, unseen: Tensor) -> Tensor:
     """Compare a scene's whitened descriptors with each whitened mean, as 2 × clusters.
 
     The first row is the mean squared distance of the cells' centre, less what chance would add. So
     it is about 0 within a cluster, however many cells a scale gives. The second is that as evidence
     of novelty: less where the cells differ widely, and none where they are few.
+
+    A cluster with no cells lies at the distance that `unseen` has for it, where others have 0. So
+    it takes what no other is near.
     """
     shares = weights / weights.sum()
     centre, count = shares @ cells, 1 / shares.square().sum()
     spread = shares @ (cells - centre).square().mean(1) * count / (count - 1).clamp_min(0.5)
     spread = torch.where(count > 1.5, spread, 1.0)
     distances = (centre - means).square().mean(1) - spread / count
-    return torch.stack([distances, distances / spread.clamp_min(1) * (count > FEWEST_CELLS - 0.5)])
+    evidence = distances / spread.clamp_min(1) * (count > FEWEST_CELLS - 0.5)
+    return torch.stack([torch.where(unseen > 0, unseen, distances), evidence * (unseen == 0)])
 
 
 def decide(measured: Tensor, experts: Tensor, far: float) -> tuple[Tensor, Tensor]:

@@ -4,8 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 import segmentation_models_pytorch as smp
+import torch
 from torch import nn
 
+from learning.models.own import AsLogits, allow_views, build_own
 from learning.models.unet import PlainUNet
 from learning.settings import PLAIN_UNET, ModelSpec
 
@@ -16,20 +18,32 @@ Adapt = Callable[[nn.Module], nn.Module]
 def build_module(spec: ModelSpec, pretrained: bool = False, adapt: Adapt | None = None) -> Any:
     """A module from images to logits. Its weights are random, but for a `pretrained` encoder's."""
     model = spec.model
-    logits = 1 if spec.classes == 2 else spec.classes
-    arguments: dict[str, Any] = {"in_channels": spec.bands, "classes": logits, **model.options}
-    weights: Any = model.weights if pretrained else None
-    weights = True if weights and model.encoder.startswith("tu-") else weights
-    module = (
-        PlainUNet(**arguments)
-        if model.arch == PLAIN_UNET
-        else smp.create_model(model.arch, model.encoder, weights, **arguments)
-    )
-    return adapt(module) if adapt else module
+    if model.is_own:
+        module = build_own(spec, arguments_of(spec))
+    elif model.arch == PLAIN_UNET:
+        module = PlainUNet(**arguments_of(spec))
+    else:
+        weights: Any = model.weights if pretrained else None
+        weights = True if weights and model.encoder.startswith("tu-") else weights
+        module = smp.create_model(model.arch, model.encoder, weights, **arguments_of(spec))
+    module = adapt(module) if adapt else module
+    module.to(memory_format=torch.channels_last)
+    if model.is_own:
+        allow_views(module, spec)
+    if model.is_own or spec.logits == 2:
+        module.register_forward_hook(AsLogits(spec.classes))
+    return module
 
 
-def declared_side(encoder: Any, spec: ModelSpec) -> int | None:
-    """The side that a timm encoder was built for. smp's own encoders take any."""
-    published = getattr(getattr(encoder, "model", None), "pretrained_cfg", {})
+def arguments_of(spec: ModelSpec) -> dict[str, Any]:
+    """The keyword arguments that the model is built with."""
+    return {"in_channels": spec.bands, "classes": spec.logits, **spec.model.options}
+
+
+def declared_side(module: Any, spec: ModelSpec) -> int | None:
+    """The side that a timm encoder or a user's model was built for. smp's own encoders take any."""
+    if spec.model.is_own:
+        return spec.side
+    published = getattr(getattr(module.encoder, "model", None), "pretrained_cfg", {})
     size: Any = spec.model.options.get("img_size") or published.get("input_size")
     return size[-1] if isinstance(size, list | tuple) else size

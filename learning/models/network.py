@@ -3,24 +3,26 @@
 import copy
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
 from typing import Any, Self
 
 import torch
 from numpy.typing import NDArray
 from timm.layers import convert_sync_batchnorm
 from torch import Tensor, nn
-from torch.optim.swa_utils import update_bn
 
+from domains.errors import InputError
 from learning.cpu.shortcuts import take_shortcuts
 from learning.models.building import Adapt, build_module, declared_side
+from learning.models.layers import encoder_name, features_name, last_map
 from learning.parallel.passes import Outputs, divided, unsynchronised
 from learning.settings import ModelSpec, Precision
 
 Tensors = dict[str, Tensor]
 
-# ImageNet's statistics, which pretrained encoders expect. Other band counts take their average.
-_RGB_MEAN, _RGB_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-_MEAN, _DEVIATION = 0.449, 0.226
+_MULTIPLES, _TRIAL_SIDE = (1, 2, 4, 8, 16, 32, 14, 64, 128), 96
+_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.SyncBatchNorm)
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
@@ -48,7 +50,7 @@ class Network:
         module = build_module(spec, pretrained, adapt)
         if device.type == "cpu":
             take_shortcuts(module)
-        self.module = module.to(device, memory_format=torch.channels_last)
+        self.module = module.to(device)
         self.compiled: dict[torch.Size, Callable[[Tensor], Tensor]] = {}
         """The module as compiled for training, by the shape of the batch."""
         self.graphs = True
@@ -63,20 +65,39 @@ class Network:
         """Images that went forward, and backward, through this network and its frozen copies."""
         self.bands = spec.bands
         self._sizes: dict[tuple[int, int], bool] = {}
-        self._built_for = declared_side(self.encoder, spec)
-        rgb = spec.bands == 3
-        self.mean = torch.tensor(_RGB_MEAN if rgb else [_MEAN], device=device)
-        self.deviation = torch.tensor(_RGB_DEVIATION if rgb else [_DEVIATION], device=device)
+        self._built_for = declared_side(module, spec)
+        self._fixed: list[str] = []
+        self.mean = torch.tensor(spec.mean, device=device)
+        self.deviation = torch.tensor(spec.std, device=device)
 
     @property
     def encoder(self) -> Any:
         """The part of the module that makes features, and that published weights are for."""
-        return self.module.encoder
+        if (name := encoder_name(self.module, self.spec.model)) is None:
+            raise InputError(
+                f"model.encoder: {self.spec.model.arch} has no layer called `encoder` or "
+                "`backbone`. Name the layer that is its encoder."
+            )
+        return self.module.get_submodule(name)
+
+    @cached_property
+    def feature_layer(self) -> str:
+        """The name of the layer that `with_features` reads."""
+        with self._trial(*[self.spec.side or self._built_for or 64] * 2) as image:
+            return features_name(self.module, self.spec.model, image)
 
     @property
+    def stride(self) -> int:
+        """The pixels along a side of the input that make one of the coarsest map."""
+        return max(self.side_multiple, 32) if self.spec.model.is_own else self.encoder.output_stride
+
+    @cached_property
     def side_multiple(self) -> int:
-        """The model takes only sides that are multiples of this."""
-        return self.encoder.output_stride if self.module.requires_divisible_input_shape else 1
+        """The model takes only sides that are multiples of this. A user's model is tried."""
+        if not self.spec.model.is_own:
+            return self.stride if self.module.requires_divisible_input_shape else 1
+        odd = {each: _odd_multiple(each) for each in _MULTIPLES}
+        return next((each for each, side in odd.items() if self.accepts(side, side + 2 * each)), 1)
 
     @property
     def fixed_side(self) -> int | None:
@@ -84,7 +105,9 @@ class Network:
         side, multiple = self._built_for, self.side_multiple
         if side is None:
             return None
-        other = side - side % multiple + multiple
+        other = (
+            _odd_multiple(multiple) if self.spec.model.is_own else side - side % multiple + multiple
+        )
         return None if self.accepts(other, other + 2 * multiple) else side
 
     def takes(self, height: int, width: int) -> bool:
@@ -101,23 +124,45 @@ class Network:
         multiple = self.side_multiple
         return height + -height % multiple, width + -width % multiple
 
-    @torch.no_grad()
     def accepts(self, height: int, width: int) -> bool:
         """Whether the model takes this size. It is tried, as timm's models do not all say."""
         if (height, width) not in self._sizes:
-            images = torch.zeros(1, self.bands, height, width, device=self.device)
-            training = self.module.training
             try:
-                with self._autocast():
-                    fits = self.module.eval()(images).shape[2:] == (height, width)
+                with self._trial(height, width) as image:
+                    fits = self.module(image).shape[2:] == (height, width)
             except torch.OutOfMemoryError:
                 raise
             except (AssertionError, IndexError, RuntimeError, ValueError):
                 fits = False
-            finally:
-                self.module.train(training)
             self._sizes[height, width] = fits
         return self._sizes[height, width]
+
+    @contextmanager
+    def _trial(self, height: int, width: int) -> Iterator[Tensor]:
+        """A blank image, for passes that change nothing."""
+        training = self.module.training
+        try:
+            self.module.eval()
+            with torch.no_grad(), self._autocast():
+                yield torch.zeros(1, self.bands, height, width, device=self.device)
+        finally:
+            if training:
+                self.train()
+
+    def freeze(self, weights: bool) -> None:
+        """Fix the encoder's batch norm, and with `weights`, all the rest of it too."""
+        inside = set(self.encoder.modules())
+        for name, layer in self.module.named_modules():
+            if layer in inside and (weights or isinstance(layer, _NORMS)):
+                self._fixed.append(name)
+                layer.requires_grad_(False)
+        self.train()
+
+    def train(self) -> None:
+        """Put the module in training mode, but for its frozen layers."""
+        self.module.train()
+        for name in self._fixed:
+            self.module.get_submodule(name).training = False
 
     def send(self, array: NDArray[Any] | Tensor) -> Tensor:
         """Copy an array to the device in its own type, without waiting. A tensor stays put."""
@@ -141,16 +186,11 @@ class Network:
         return self._pass(lambda some: [module(some)], images)[0].float()
 
     def with_features(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """The logits, and the encoder's last map from the same pass: N×channels×h×w."""
-        logits, features = self._pass(self._logits_and_features, images)
+        """The logits, and the features from the same pass: N×channels×h×w."""
+        layer, found = self.module.get_submodule(self.feature_layer), list[Any]()
+        with layer.register_forward_hook(lambda layer, given, maps: found.append(last_map(maps))):
+            logits, features = self._pass(lambda some: (self.module(some), found[-1]), images)
         return logits.float(), features
-
-    def _logits_and_features(self, images: Tensor) -> Outputs:
-        found: list[Any] = []
-        with self.encoder.register_forward_hook(lambda encoder, given, maps: found.extend(maps)):
-            logits = self.module(images)
-        # DPT's encoder returns its feature maps in a list, beside a list of prefix tokens.
-        return logits, found[-1] if isinstance(found[-1], Tensor) else found[0][-1]
 
     def _pass(self, function: Callable[[Tensor], Outputs], images: Tensor) -> Outputs:
         self.passes["forward"] += len(images)
@@ -165,16 +205,24 @@ class Network:
         if self.device.type == "cuda":
             self.module = convert_sync_batchnorm(self.module)
 
+    @torch.no_grad()
     def settle(self, batches: Iterable[Tensor]) -> None:
-        """Make batch norm's statistics the plain mean over these batches. No weight changes."""
-
-        def counted() -> Iterator[Tensor]:
-            for images in batches:
-                self.passes["forward"] += len(images)
-                yield images
-
+        """Make batch norm's statistics, where not frozen, the plain mean over these batches."""
+        training = self.module.training
+        self.train()
+        layers = (layer for layer in self.module.modules() if isinstance(layer, _NORMS))
+        momenta = {layer: layer.momentum for layer in layers if layer.training}
+        for layer in momenta:
+            layer.reset_running_stats()
+            layer.momentum = None
         with self._autocast(), unsynchronised(self.module):
-            update_bn(counted(), self.module)
+            for images in batches if momenta else ():
+                self.passes["forward"] += len(images)
+                self.module(images)
+        for layer, momentum in momenta.items():
+            layer.momentum = momentum
+        if not training:
+            self.module.eval()
 
     def _autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, _DTYPES[self.precision], self.precision != "fp32")
@@ -209,6 +257,11 @@ class Network:
         clone.compiled = {}
         clone.module = copy.deepcopy(self.module).eval().requires_grad_(False)
         return clone.load(weights)
+
+
+def _odd_multiple(factor: int) -> int:
+    """A small side that is a multiple of this, and not of twice this."""
+    return (_TRIAL_SIDE // factor | 1) * factor
 
 
 def labels_of(logits: Tensor) -> Tensor:

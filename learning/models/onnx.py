@@ -51,7 +51,7 @@ def export_network(network: Network, side: int, optimize: bool = True) -> tuple[
         elif type(layer) is nn.AdaptiveAvgPool2d and layer.output_size not in (1, (1, 1)):
             module.set_submodule(name, _GridPool(layer.output_size))
     multiple, example = network.side_multiple, torch.zeros(2, bands, side, side)
-    dynamic = _export_dynamic(export, module, bands, side, multiple, network.encoder.output_stride)
+    dynamic = _export_dynamic(export, module, bands, side, multiple, network.stride)
     program = dynamic or export(module, example, axes=[0])
     shape = program.model.graph.inputs[0].shape
     program.rename_axes({str(shape[i]): name for i, name in _AXES.items() if shape.is_dynamic(i)})

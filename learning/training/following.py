@@ -34,8 +34,9 @@ class Follower:
         self._waiting: list[Tensor] = []
         self._domain = domain
         self._domains: list[int] = []  # of the waiting frames
-        if not len(experts.router):
-            experts.router.open(0)
+        router = experts.router
+        if not (len(router) and router.cells[router.latest]):  # no shift from it could be seen
+            router.open(len(experts))
 
     def follow(self, frames: Sequence[Example]) -> bool:
         """Take note of a batch that was just learned. True if the network became an old expert."""

@@ -66,12 +66,15 @@ def train_offline(loop: OfflineLoop) -> History:
             if loop.checkpoints.due():
                 history.seconds_in_epoch = time.perf_counter() - started
                 save_checkpoint(loop.checkpoints, learner, asdict(history), best)
-            learner.optimizer.set_rate(rate(train, history.steps / total))
+            learner.optimizer.set_rate(
+                rate(train, history.steps / total) * train.warmth(history.steps)
+            )
             learner.step(_batches(loop, crops, rows, history.steps))
             history.steps += 1
             history.step_in_epoch += 1
             loop.progress(history.steps, total)
 
+        learner.optimizer.flush()
         history.losses.append(learner.mean_loss())
         history.seconds.append(time.perf_counter() - started)
         history.step_in_epoch, history.seconds_in_epoch = 0, 0.0

@@ -80,6 +80,8 @@ def train_online(loop: OnlineLoop) -> tuple[StreamHistory, Position]:
         for step in range(train.steps_per_batch):
             if step and loop.recrops:
                 batches[0] = learner.prepare(crops(filled, rng, again=False), rng)
+            steps = position.batches * train.steps_per_batch + step
+            learner.optimizer.set_rate(train.lr * train.warmth(steps))
             learner.step(batches + _replayed(loop, crops, position.reservoir, memory_rng))
             done.steps += 1
 

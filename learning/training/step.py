@@ -50,7 +50,10 @@ class Learner:
         self._targets: Callable[[Tensor], Tensor | None] | None = None
         self._extras: set[str] = set()
         self._loss = make_loss(train, network.classes, network.device)
-        self.optimizer = Optimizer(network.module, train, network.precision == "fp16")
+        if train.freeze:
+            network.freeze(weights=train.freeze == "encoder")
+        slower = network.encoder if train.encoder_lr else None
+        self.optimizer = Optimizer(network.module, train, network.precision == "fp16", slower)
         self._losses = torch.zeros((), device=network.device)
         self._steps = 0
         fast = network.device.type == "cuda" and not network.divided
@@ -125,7 +128,7 @@ class Learner:
         They go through the network together, so that batch norm sees the mixture it will serve.
         """
         if not self.network.module.training:
-            self.network.module.train()
+            self.network.train()
         images, labels, weights, (domains, *_) = zip(*batches, strict=True)
         together = torch.cat(images) if len(images) > 1 else images[0]
         if domains is not None:

@@ -12,14 +12,10 @@ from orchestrator.store.bundle import CARRY, MANIFEST, ONNX, WEIGHTS, Bundle
 _CARD = """\
 # Segmentation model
 
-Trained with keepseg. {pixels}
+{made} keepseg. {pixels}
 
 {model}
 ## Scores
-
-{measure}, in percent, on each domain's {split} split{limit}.
-The scores come from one training run, and say nothing of imagery unlike these domains.
-*Last* is this model's, and *best* the highest after any stage: the gap was forgotten.{carried}
 
 {scores}
 ## Classes
@@ -41,7 +37,7 @@ The model takes float32, batch × bands × height × width, and gives logits.
 ## Use
 
 ```sh
-keepseg predict . scene.tif --out masks
+keepseg predict . scene.tif --out masks{modules}
 ```
 
 ```python
@@ -53,8 +49,15 @@ model = {builder}(**json.load(open("{manifest}"))["{arguments}"]).eval()
 model.load_state_dict({state})
 ```
 
-`{onnx}` has the input `{input}` and the output `{output}`. {sizes}{routing}
+{unchanged}{onnx}{routing}
 """
+_SCORES = """\
+{measure}, in percent, on each domain's {split} split{limit}.
+The scores come from one training run, and say nothing of imagery unlike these domains.
+*Last* is this model's, and *best* the highest after any stage: the gap was forgotten.{carried}
+
+{table}"""
+_UNCHANGED = "That model gives its own output, which may have two channels, or be smaller.\n"
 _ROUTING = """
 
 The model is {count}, and a router that chooses one for each scene. The Python above loads the one
@@ -75,6 +78,11 @@ _PLAIN_UNET = {
     "builder": "PlainUNet",
     "arguments": "plain_unet",
 }
+_OWN = {
+    "importing": "from your_code import build  # the architecture, which is not in this bundle",
+    "builder": "build",
+    "arguments": "arguments",
+}
 _WITHOUT_PIXELS = "This bundle holds no training pixels."
 _WITH_PIXELS = (
     f"**This bundle holds training pixels**, in `{CARRY}/`: share it only where the imagery and "
@@ -82,60 +90,62 @@ _WITH_PIXELS = (
 )
 
 
-def model_card(bundle: Bundle, result: Result, usage: Mapping[str, Any], with_memory: bool) -> str:
+def model_card(
+    bundle: Bundle, result: Result | None, usage: Mapping[str, Any], with_memory: bool
+) -> str:
     """Return the Markdown of a bundle's README.
 
     Users' text appears only in tables, which escape it.
     """
-    binary, onnx, limit = len(bundle.classes) == 2, usage["onnx"], bundle.scoring.limit
-    examples = "frames" if bundle.setting == "online" else "patches"
-    sizes = "Its height and width are free."
-    if not onnx["dynamic"]:
-        sizes = f"Its height and width must be {bundle.size}."
-    elif onnx["multiple"] > 1:
-        sizes = f"Its height and width may be any multiples of {onnx['multiple']}."
-    loading, state = dict(_SMP if "smp" in usage else _PLAIN_UNET), f'load_file("{WEIGHTS}")'
+    model, state = bundle.blueprint.model, f'load_file("{WEIGHTS}")'
+    loading = dict(next(each for each in (_SMP, _PLAIN_UNET, _OWN) if each["arguments"] in usage))
     if bundle.experts:
         loading["importing"] += "\nfrom learning.experts.expert_set import weights_of  # keepseg's"
     count = f"{bundle.experts} expert{'s' * (bundle.experts > 1)}"
     return _CARD.format(
         pixels=_WITH_PIXELS if with_memory else _WITHOUT_PIXELS,
         model=_model(bundle, result),
-        measure="IoU of class 1" if binary else "Mean IoU",
-        split=bundle.scoring.split,
-        limit=f", in a sample of at most {limit:,} {examples}" if limit else "",
-        carried=_CARRIED if result.before else "",
-        scores=_scores(bundle, result),
+        made="Imported into" if bundle.whole else "Trained with",
+        scores=_scores(bundle, result) if result else "None: its data was not at hand.\n",
         classes=_classes(bundle, result),
         domains=_domains(bundle),
         decision=(
             "There is one channel, and a pixel is class 1 where it is above 0."
-            if binary
+            if len(bundle.classes) == 2
             else "There is one channel a class, and the largest gives a pixel's class."
         ),
         manifest=MANIFEST,
         state=f"weights_of({state})" if bundle.experts else state,
         routing=_ROUTING.format(count=count) if bundle.experts else "",
-        onnx=ONNX,
-        input=onnx["input"],
-        output=onnx["output"],
-        sizes=sizes,
+        onnx=_onnx(bundle, usage["onnx"]),
+        modules=" --modules ../your-code" * model.is_own,
+        unchanged=_UNCHANGED * (model.is_own or model.logits == 2),
         **loading,
     )
 
 
-def _model(bundle: Bundle, result: Result) -> str:
+def _onnx(bundle: Bundle, onnx: Mapping[str, Any] | None) -> str:
+    if not onnx:
+        return "There is no ONNX file, since torch could not export this model."
+    sizes = "are free"
+    if not onnx["dynamic"]:
+        sizes = f"must be {bundle.size}"
+    elif onnx["multiple"] > 1:
+        sizes = f"may be any multiples of {onnx['multiple']}"
+    names = f"the input `{onnx['input']}` and the output `{onnx['output']}`"
+    return f"`{ONNX}` has {names}. Its height and width {sizes}."
+
+
+def _model(bundle: Bundle, result: Result | None) -> str:
     model = bundle.blueprint.model
-    facts = {
-        "Architecture": model.arch,
-        "Encoder": model.encoder,
-        "First weights": model.weights or "random",
+    facts = {"Architecture": model.arch, "Setting": bundle.setting, "Patch side": str(bundle.size)}
+    if not model.is_own:
+        facts["Encoder"] = model.encoder
+    if result and not bundle.whole:
+        if not (model.is_own or result.before):
+            facts["First weights"] = model.weights or "random"
         # A part of the user's own may be named by the path of its file.
-        "Method": re.sub(r"[^+]*[/\\]", "", result.method),
-        "Setting": bundle.setting,
-        "Patch side": str(bundle.size),
-        "Seed": str(result.seed),
-    }
+        facts |= {"Method": re.sub(r"[^+]*[/\\]", "", result.method), "Seed": str(result.seed)}
     return _table(list(facts), [list(facts.values())])
 
 
@@ -148,15 +158,23 @@ def _scores(bundle: Bundle, result: Result) -> str:
         [domain.name, *map(_percent, (last, domain.best, first))]
         for domain, last, first in zip(bundle.domains, matrix[-1], learned, strict=True)
     ]
-    return _table(["Domain, in the order learned", "Last", "Best", "When just learned"], rows)
+    limit, examples = bundle.scoring.limit, "frames" if bundle.setting == "online" else "patches"
+    return _SCORES.format(
+        measure="IoU of class 1" if len(bundle.classes) == 2 else "Mean IoU",
+        split=bundle.scoring.split,
+        limit=f", in a sample of at most {limit:,} {examples}" if limit else "",
+        carried=_CARRIED if result.before else "",
+        table=_table(["Domain, in the order learned", "Last", "Best", "When just learned"], rows),
+    )
 
 
-def _classes(bundle: Bundle, result: Result) -> str:
+def _classes(bundle: Bundle, result: Result | None) -> str:
+    scored = dict(zip(result.domains, result.class_iou[-1], strict=True)) if result else {}
     rows = [
-        [str(number), name, *(_percent(ious[number]) for ious in result.class_iou[-1])]
+        [str(number), name, *(_percent(ious[number]) for ious in scored.values())]
         for number, name in enumerate(bundle.classes)
     ]
-    return _table(["Value", "Class", *(f"IoU on {name}" for name in result.domains)], rows)
+    return _table(["Value", "Class", *(f"IoU on {name}" for name in scored)], rows)
 
 
 def _domains(bundle: Bundle) -> str:

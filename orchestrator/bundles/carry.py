@@ -21,6 +21,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from domains.code import is_own
 from domains.patches.compression import write_compressed
 from domains.patches.store import write_index
 from learning.batches.data import Examples, Rows
@@ -59,18 +60,24 @@ def write_carry_over(store: Store, record: Record, bundle: Path, with_pixels: bo
             (folder / POSITION).write_text(json.dumps(position))
         if has_state and record["held"]:
             shutil.copyfile(reader.folder(Finished(record["held"])) / STATE, folder / STATE)
-        if not method.get("architecture"):
+        if "experts" not in store.facts(last):
             write_router(reader, record, folder)
 
+    write_manifest(
+        folder,
+        record["config"] if can_go_on else None,
+        patches=patches,
+        memory=with_pixels and needs_pixels,
+        joint=with_pixels and method["baseline"] == "joint",
+        regularizer=regularizer if has_state else None,
+    )
+
+
+def write_manifest(folder: Path, config: dict[str, Any] | None, **facts: Any) -> None:
+    """Write the folder's `carry.json`, with the settings of any `config` that can go on from it."""
     files = sorted(path for path in folder.rglob("*") if path.is_file())
-    manifest = {
-        "patches": patches,
-        "files": {path.relative_to(bundle).as_posix(): sha256(path) for path in files},
-        "memory": with_pixels and needs_pixels,
-        "joint": with_pixels and method["baseline"] == "joint",
-        "regularizer": regularizer if has_state else None,
-        "settings": _settings(record["config"]) if can_go_on else {},
-    }
+    hashes = {path.relative_to(folder.parent).as_posix(): sha256(path) for path in files}
+    manifest = {**facts, "files": hashes, "settings": _settings(config) if config else {}}
     (folder / "carry.json").write_text(json.dumps(manifest, indent=1) + "\n")
 
 
@@ -114,6 +121,9 @@ def _sample(examples: Examples) -> Rows:
 def _settings(config: dict[str, Any]) -> dict[str, Any]:
     """The defaults for a file that starts from the bundle. They name no path, host or module."""
     settings = {key: config[key] for key in ("patch", "train", "seed", "data_seed")}
+    if any(map(is_own, config["train"]["loss"])):
+        train = config["train"].items()
+        settings["train"] = {k: v for k, v in train if k not in ("loss", "class_weights")}
     if Method.model_validate(config["method"]).is_self_contained:
         settings["method"] = config["method"]
     return settings

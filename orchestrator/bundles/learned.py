@@ -15,6 +15,7 @@ from domains.readers.profile import Levels, image_digests, profile_of, stored_le
 from domains.readers.scenes import Split
 from domains.settings import SPLITS, Domain
 from domains.storage.overwriting import is_unedited
+from orchestrator.bundles.model_code import with_code
 from orchestrator.bundles.runs import Location, choose_run, open_run
 from orchestrator.results.record_format import Record
 from orchestrator.results.records import read_records
@@ -25,12 +26,17 @@ from orchestrator.store.bundle import CARRY, EXPORT_AGAIN, MANIFEST, Bundle, Lea
 
 
 @contextmanager
-def open_learned(source: Location, run: str | None) -> Iterator[Bundle]:
-    """Yield the model in a bundle, or that of one run in an output folder."""
+def open_learned(
+    source: Location, run: str | None, modules: Location | None = None, model: Any = None
+) -> Iterator[Bundle]:
+    """Yield the model in a bundle, or that of one run in an output folder.
+
+    `modules` and `model` say where the code of a user's model is.
+    """
     if (Path(source).expanduser() / MANIFEST).exists():
         if run is not None:
             raise InputError(f"{source} is a bundle, which holds one model. Leave --run out.")
-        bundle = Bundle.read(source)
+        bundle = with_code(Bundle.read(source), modules, model)
         _check_manifest(bundle)
         yield replace(bundle, domains=tuple(_with_carried_values(bundle)))
         return
@@ -41,7 +47,8 @@ def open_learned(source: Location, run: str | None) -> Iterator[Bundle]:
         )
     record = choose_run(store, run)
     with open_run(store, record) as bundle:
-        yield with_profiles(bundle, store, record)
+        found = with_code(bundle, modules, model, record.get("modules"))
+        yield with_profiles(found, store, record)
 
 
 def _check_manifest(bundle: Bundle) -> None:

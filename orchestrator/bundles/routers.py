@@ -6,41 +6,32 @@ from pathlib import Path
 from domains.readers.cells import cell_side
 from domains.settings import SPLITS
 from learning.experts.descriptors import describe_domain
-from learning.experts.expert_set import ExpertSet
 from learning.experts.router import Router
-from learning.training.checkpoints import load_tensors, save_tensors
+from learning.training.checkpoints import save_tensors
+from orchestrator.execution.work.experts import experts_in
 from orchestrator.results.record_format import Record
 from orchestrator.stages import Finished
 from orchestrator.store import DamagedError
-from orchestrator.store.reader import ROUTER, WEIGHTS, StageReader
+from orchestrator.store.reader import ROUTER, StageReader
 
 
 def write_router(reader: StageReader, record: Record, folder: Path) -> None:
     """Write a router that sends every learned domain to the run's one model.
 
-    None is written if a domain's pixels are gone or damaged, and its statistics are not at hand.
+    A domain whose pixels are gone, and whose statistics are not at hand, counts as unseen.
     """
+    settings = reader.store.finished(record["trainings"][0])["settings"]
+    bands, size = settings["blueprint"]["bands"], settings["size"]
     with suppress(DamagedError):
-        router = _carried(reader, record)
+        start = reader.folder(Finished(settings["start"])) if record["carried"] else None
+        router = experts_in(start, bands, size, len(record["carried"])).router
+        if router.side != cell_side(size) or not router.cells.any():
+            router = Router.empty(bands, cell_side(size))
         router.experts.zero_()
         for j in range(router.examples.shape[1], len(record["domains"])):
             keys = (key for split in SPLITS[:2] if (key := record["data"][split][j]))
             stores = (reader.examples(Finished(key)) for key in keys if reader.store.marker(key))
-            if (examples := next(filter(len, stores), None)) is None:
-                return
-            router.add_domain(describe_domain(examples, int(router.side)), 0, len(examples))
+            if examples := next(filter(len, stores), None):
+                router.add_domain(describe_domain(examples, int(router.side)), 0, len(examples))
+            router.add_unseen(j + 1)
         save_tensors(vars(router), folder / ROUTER)
-
-
-def _carried(reader: StageReader, record: Record) -> Router:
-    """The router of the bundle that the run began from, or else an empty one."""
-    settings = reader.store.finished(record["trainings"][0])["settings"]
-    empty = Router.empty(settings["blueprint"]["bands"], cell_side(settings["size"]))
-    if not record["carried"]:
-        return empty
-    start = reader.folder(Finished(settings["start"]))
-    if experts := ExpertSet.read(load_tensors(start / WEIGHTS)):
-        router = experts.router
-    else:
-        router = Router.read(load_tensors(start / ROUTER)) if (start / ROUTER).exists() else empty
-    return router if router.side == empty.side else empty

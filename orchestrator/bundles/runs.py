@@ -12,7 +12,7 @@ from orchestrator.results.record_format import Record
 from orchestrator.results.records import read_records
 from orchestrator.results.result import results_of
 from orchestrator.store import DamagedError, Store
-from orchestrator.store.bundle import FILE_OPTIONS, WEIGHTS, Bundle, LearnedDomain, Scoring
+from orchestrator.store.bundle import WEIGHTS, Bundle, LearnedDomain, Scoring, portable
 from orchestrator.validation import validate
 
 Location = str | os.PathLike[str]
@@ -73,7 +73,7 @@ def open_run(store: Store, record: Record) -> Iterator[Bundle]:
             yield Bundle(
                 folder,
                 classes=tuple(config["classes"]),
-                blueprint=_portable(ModelSpec(**store.finished(last)["settings"]["blueprint"])),
+                blueprint=portable(ModelSpec(**store.finished(last)["settings"]["blueprint"])),
                 size=config["patch"]["size"],
                 setting=config["setting"],
                 domains=learned_domains(store, record),
@@ -109,9 +109,3 @@ def learned_domains(store: Store, record: Record) -> tuple[LearnedDomain, ...]:
         )
         learned.append(domain)
     return tuple(learned)
-
-
-def _portable(blueprint: ModelSpec) -> ModelSpec:
-    model = blueprint.model
-    options = {key: value for key, value in model.options.items() if key not in FILE_OPTIONS}
-    return blueprint.model_copy(update={"model": model.model_copy(update={"options": options})})

@@ -22,6 +22,7 @@ for command in (
     training.demo,
     data.init,
     data.inspect,
+    deploy.import_model,
     training.plan,
     training.run,
     training.search,
@@ -36,7 +37,7 @@ for command in (
     select.select,
     clusters.doctor,
 ):
-    app.command()(command)
+    app.command(name="import" if command is deploy.import_model else None)(command)
 
 
 def _print_version(asked: bool) -> None:

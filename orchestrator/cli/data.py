@@ -28,6 +28,7 @@ def init(
     from domains.inspection.survey import find_domains, survey
     from domains.storage.overwriting import claim, save
     from orchestrator.console import plain, stderr
+    from orchestrator.experiment.advice import Machine
     from orchestrator.experiment.template import template_text
 
     if not data_dir.is_dir():
@@ -44,7 +45,7 @@ def init(
     for name in passed_over:
         typer.echo(plain(f"{name}: left out, as none of its pictures pairs with a mask"))
     # With no seal: an experiment file is the user's from the start.
-    save(out, template_text(surveys, out).encode(), force)
+    save(out, template_text(surveys, out, Machine.here()).encode(), force)
     typer.echo(f"Wrote {out}. Name the classes in it, then check it: keepseg inspect {out}")
 
 

@@ -8,13 +8,22 @@ from typing import Annotated
 import typer
 
 from domains.errors import InputError
-from orchestrator.cli.arguments import Folder, Json
+from orchestrator.cli.arguments import Folder, Json, Overrides
 from orchestrator.cli.forcing import Force
 
 Model = Annotated[str, typer.Argument(metavar="DIR", help="An output folder, or a bundle.")]
 Run = Annotated[
     str | None,
     typer.Option(help="A run's name, its start, or its method. Needed if there are several."),
+]
+Modules = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="The folder with the code of your own model.")
+]
+Builder = Annotated[
+    str | None,
+    typer.Option(
+        metavar="MODULE:NAME", help="The function that builds it, if it has another name."
+    ),
 ]
 AcceptValues = Annotated[
     bool,
@@ -57,6 +66,8 @@ def predict(
     address: Annotated[
         str | None, typer.Option(help="Spread the scenes over the Ray at host:port, or 'auto'.")
     ] = None,
+    modules: Modules = None,
+    model: Builder = None,
     force: Force = False,
 ) -> None:
     """Write a mask of class numbers for each scene, of any size."""
@@ -78,6 +89,8 @@ def predict(
         precision=precision,
         address=address,
         force=force,
+        modules=modules,
+        model=model,
     )
     print(plain(f"Wrote {masks[0]}" if len(masks) == 1 else f"Wrote {len(masks):,} masks to {out}"))
 
@@ -116,6 +129,8 @@ def evaluate(
         bool, typer.Option("--no-limit", help="Score every patch, whatever patch.limit is.")
     ] = False,
     accept_values: AcceptValues = False,
+    modules: Modules = None,
+    model: Builder = None,
     as_json: Json = False,
 ) -> None:
     """Score a model on labelled data, such as a domain that it never saw."""
@@ -132,6 +147,8 @@ def evaluate(
         split=split,
         limit=not no_limit,
         accept_values=accept_values,
+        modules=modules,
+        model=model,
     )
     if as_json:
         print(json.dumps(asdict(scored)))
@@ -155,11 +172,52 @@ def export(
         bool,
         typer.Option("--with-memory", help="Add what start_from needs. That is training pixels."),
     ] = False,
+    modules: Modules = None,
+    model: Builder = None,
     force: Force = False,
 ) -> None:
     """Write a bundle: weights, ONNX, preprocessing, classes and a model card."""
     from orchestrator.bundles import exporting
     from orchestrator.console import plain
 
-    exporting.export(folder, out, run, with_memory, force)
+    exporting.export(folder, out, run, with_memory, force, modules=modules, model=model)
+    print(plain(f"Wrote {out}. It holds {'' if with_memory else 'no '}training pixels."))
+
+
+def import_model(
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="Its classes and model, and any old domains.")
+    ],
+    weights: Annotated[
+        Path, typer.Argument(metavar="WEIGHTS", help="A checkpoint, or a save_pretrained folder.")
+    ],
+    out: Annotated[str, typer.Option(metavar="DIR", help="The folder to write the bundle to.")],
+    overrides: Overrides = None,
+    with_memory: Annotated[
+        bool, typer.Option("--with-memory", help="Add a memory of the domains. That is pixels.")
+    ] = False,
+    prefix: Annotated[
+        str | None, typer.Option(help="Take only the tensors under this name, such as ema.")
+    ] = None,
+    accept_scores: Annotated[
+        bool, typer.Option("--accept-scores", help="Take a model that scores near chance.")
+    ] = False,
+    force: Force = False,
+) -> None:
+    """Make a bundle from a model that was trained elsewhere."""
+    from orchestrator.bundles import importing
+    from orchestrator.console import plain
+
+    bundle = importing.import_model(
+        file,
+        weights,
+        out,
+        overrides or (),
+        with_memory=with_memory,
+        prefix=prefix,
+        accept_scores=accept_scores,
+        force=force,
+    )
+    for domain in (domain for domain in bundle.domains if domain.best is not None):
+        print(plain(f"Score on {domain.name}: {domain.best:.1f} ({bundle.scoring.split})"))
     print(plain(f"Wrote {out}. It holds {'' if with_memory else 'no '}training pixels."))

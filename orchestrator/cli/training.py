@@ -17,12 +17,13 @@ _DEMOS = Path(__file__).parent.with_name("demos")
 
 
 def plan(file: File, out: Out, overrides: Overrides = None, as_json: Json = False) -> None:
-    """Say what would run, without training."""
+    """Say what would run and for how long, without training."""
     from orchestrator.experiment import Experiment
 
     experiment = Experiment.load(file, overrides or [])
 
     from orchestrator import api
+    from orchestrator.console import duration
 
     planned = api.plan(experiment, out)
     if as_json:
@@ -32,6 +33,10 @@ def plan(file: File, out: Out, overrides: Overrides = None, as_json: Json = Fals
     unshared = f"{planned.train_stages_unshared:,} if none were shared"
     print(f"Training stages: {planned.train_stages:,} ({unshared})")
     print(f"Already done: {planned.train_stages_done:,}")
+    if planned.seconds:
+        early = any(run.train.patience for run in experiment.runs)
+        less = ", or less with early stopping" if early else ""
+        print(f"Time on this machine: about {duration(planned.seconds)}{less}")
 
 
 def run(file: File, out: Out, overrides: Overrides = None, address: Address = None) -> None:

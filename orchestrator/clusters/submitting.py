@@ -15,8 +15,8 @@ from typing import Any
 from ray.exceptions import AuthenticationError
 from ray.job_submission import JobStatus, JobSubmissionClient
 
+from domains.code import Code
 from domains.errors import InputError, RunError, redact
-from learning.code import Code
 from learning.method import PARTS
 from orchestrator.experiment import Experiment
 from orchestrator.experiment.config import Config
@@ -95,8 +95,10 @@ def _own_modules(experiment: Experiment) -> dict[str, str]:
     parts: list[Any] = [getattr(config.method, slot) for config in configs for slot in PARTS]
     parts += [config.pretrain.simulator for config in configs if config.pretrain]
     files = {}
-    for target in {part.target for part in parts if part}:
-        code = Code.find(target, {}, experiment.modules)
+    settings = {part.target: "method" for part in parts if part}
+    settings |= {target: "modules" for config in configs for target in config.own_code}
+    for target, setting in settings.items():
+        code = Code.find(target, {}, experiment.modules, setting)
         for module, source in code.sources.items():
             ending = "/__init__.py" if code.files[module].name == "__init__.py" else ".py"
             files[module.replace(".", "/") + ending] = source

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -55,18 +56,23 @@ def evaluate(
     split: str | None = None,
     limit: bool = True,
     accept_values: bool = False,
+    modules: Location | None = None,
+    model: Any = None,
 ) -> Evaluation:
     """Score a run or a bundle on a labelled folder, or on one domain of an experiment file.
 
     `overrides` are `KEY=VALUE` settings: a domain's for a folder, and the file's for a file.
-    A folder's scenes are read, or refused, as by `predict`.
+    A folder's scenes are read, or refused, as by `predict`, which also has `modules` and `model`.
     """
     if split not in (None, ALL, *SPLITS):
         raise InputError(f"--split: there is no '{split}'. {suggest(str(split), [ALL, *SPLITS])}")
     data = Path(data).expanduser().absolute()
     if not data.exists():
         raise InputError(f"{data} does not exist. Give a labelled folder, or an experiment file.")
-    with open_learned(source, run) as bundle, tempfile.TemporaryDirectory() as scratch:
+    with (
+        open_learned(source, run, modules, model) as bundle,
+        tempfile.TemporaryDirectory() as scratch,
+    ):
         if data.is_dir():
             parts = in_folder(bundle, data, overrides, domain, split, accept_values)
             scoring = bundle.scoring
@@ -94,7 +100,7 @@ def evaluate(
 
 def _confusion(bundle: Bundle, stores: list[tuple[Part, Patches | Frames, Cut]]) -> np.ndarray:
     from learning.evaluation.inference import confusion
-    from learning.experts.loading import load_experts, load_network
+    from learning.experts.loading import load_network, load_router
     from learning.experts.scoring import score_routed, view_of_split
 
     weights = bundle.weights.read_bytes()
@@ -103,7 +109,7 @@ def _confusion(bundle: Bundle, stores: list[tuple[Part, Patches | Frames, Cut]])
     def counts(part: Part, examples: Patches | Frames, cut: Cut) -> np.ndarray:
         if part.expert is not None or not bundle.experts:
             return confusion(network_of(part.expert), examples)
-        router = load_experts(bundle.blueprint, weights, len(bundle.domains)).router
+        router = load_router(bundle.blueprint, bundle.weights, len(bundle.domains))
         own, side, sample = part.split.domain.scale, int(router.side), (cut.limit, cut.seed)
         # A scale that is no learned domain's own has been given, and so is not the router's.
         learned = any((d.name, d.scale) == (part.learned, own) for d in bundle.domains)

@@ -3,21 +3,20 @@
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from rich.progress import Progress
 
 from domains.errors import InputError, RunError
 from domains.storage.overwriting import make_folders, refuse_losses
-from learning.settings import ModelSpec
 from orchestrator.bundles.learned import open_learned
 from orchestrator.bundles.runs import Location
 from orchestrator.console import stderr
 from orchestrator.deploy.preprocessing import Given, choose_preprocessing, router_of
+from orchestrator.deploy.recipe import OVERLAP, recipe_for
 from orchestrator.deploy.scenes import plan_tasks
-from orchestrator.store.bundle import Bundle
 from orchestrator.validation import validate
 
-OVERLAP, MOST_OVERLAP, MOST_WINDOW = 0.25, 0.75, 8192
 _FAILURES_SHOWN = 10
 
 
@@ -37,6 +36,8 @@ def predict(
     precision: str | None = None,
     address: str | None = None,
     force: bool = False,
+    modules: Location | None = None,
+    model: Any = None,
 ) -> list[Path]:
     """Write a mask under `out` for each scene, or each in a folder, and return their paths.
 
@@ -44,36 +45,29 @@ def predict(
     segments it if the model has experts. `scale` and `bands` overrule its georeferencing and its
     band tags, and `accept_values` the check of its units.
     Only with `force` is a file replaced that is not keepseg's own unedited output.
+    `modules` is the folder with the code of a user's model, or `model` the function that builds it.
 
     Raises:
         InputError: For a mistake, before any work; for a damaged scene, once the rest are done.
         RunError: If a mask could not be written, once the rest are done.
     """
-    if not 0 <= overlap <= MOST_OVERLAP:
-        raise InputError(f"--overlap is a share of a window, from 0 to {MOST_OVERLAP}.")
-    if window is not None and not 1 <= window <= MOST_WINDOW:
-        raise InputError(f"--window is a side in pixels, from 1 to {MOST_WINDOW}.")
     if "://" in os.fspath(out):
         raise InputError("--out: masks are written to a disk. Give a folder, not a URI.")
     named = [images] if isinstance(images, str | os.PathLike) else images
     given = validate(Given, {"scale": scale, "bands": bands, "accept_values": accept_values})
-    with open_learned(source, run) as bundle:
-        domains, blueprint = bundle.domains_named(domain), _blueprint(bundle, precision)
-        weights, router = bundle.weights.read_bytes(), router_of(bundle)
+    with open_learned(source, run, modules, model) as bundle:
+        domains, weights = bundle.domains_named(domain), bundle.weights.read_bytes()
+        recipe, router = recipe_for(bundle, window, overlap, precision), router_of(bundle)
     tasks = plan_tasks(map(Path, named), Path(out).expanduser().absolute(), polygons, force)
     outputs = [path for task in tasks for path in task.outputs]
     refuse_losses(outputs, force)
     scenes = [task.scene for task in tasks]
-    chosen = choose_preprocessing(scenes, domains, blueprint.bands, given, router)
+    chosen = choose_preprocessing(scenes, domains, recipe.blueprint.bands, given, router)
     tasks = [task._replace(preprocessing=how) for task, how in zip(tasks, chosen, strict=True)]
-    if window:
-        _check_window(blueprint, window)
     make_folders(outputs)
 
-    from orchestrator.deploy.segmenter import Recipe, Segmenter
+    from orchestrator.deploy.segmenter import Segmenter
 
-    whole_frames = bundle.setting == "online" and not window
-    recipe = Recipe(blueprint, bundle.classes, window or bundle.size, overlap, whole_frames)
     with Progress(console=stderr, transient=True, disable=not stderr.is_terminal) as bar:
         line = bar.add_task("Predicting", total=sum(task.pixels for task in tasks))
 
@@ -89,20 +83,6 @@ def predict(
     if failures:
         raise _summed_up(failures, len(tasks))
     return [task.mask for task in tasks]
-
-
-def _blueprint(bundle: Bundle, precision: str | None) -> ModelSpec:
-    asked = {"precision": precision} if precision else {}
-    return validate(ModelSpec, dict(bundle.blueprint) | asked)
-
-
-def _check_window(blueprint: ModelSpec, window: int) -> None:
-    from learning.models.check import check_model
-
-    try:
-        check_model(blueprint, window, batch_size=2)
-    except InputError as error:
-        raise InputError(str(error).replace("patch.size", "--window")) from None
 
 
 def _summed_up(failures: Sequence[Exception], scenes: int) -> Exception:

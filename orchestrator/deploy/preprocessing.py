@@ -76,8 +76,7 @@ def choose_preprocessing(
 
     def attempt(scene: File) -> _Match | str:
         try:
-            fitting = _fitting(scene, domains, bands, given)
-            return _route(scene, fitting, router) if router else _choose(scene, fitting)
+            return _match(scene, domains, bands, given, router)
         except InputError as error:
             return str(error)
 
@@ -92,6 +91,28 @@ def choose_preprocessing(
     if not given.scale:
         _say_assumed_resolutions(scenes, matches)
     return [match.preprocessing for match in matches]
+
+
+def preprocessing_of(
+    scene: File,
+    domains: Sequence[LearnedDomain],
+    bands: int,
+    given: Given,
+    router: "SceneRouter | None",
+) -> Preprocessing:
+    """As `choose_preprocessing` for one scene, but silent. A dark 8-bit one is not refused."""
+    return _match(scene, domains, bands, given, router).preprocessing
+
+
+def _match(
+    scene: File,
+    domains: Sequence[LearnedDomain],
+    bands: int,
+    given: Given,
+    router: "SceneRouter | None",
+) -> _Match:
+    fitting = _fitting(scene, domains, bands, given)
+    return _route(scene, fitting, router) if router else _choose(scene, fitting)
 
 
 def router_of(bundle: Bundle) -> "SceneRouter | None":

@@ -8,7 +8,7 @@ from domains.readers.imagery import Imagery
 from domains.readers.rasters import File
 from domains.readers.windows import Zoom
 from learning.experts.descriptors import describe
-from learning.experts.loading import load_experts
+from learning.experts.loading import load_router
 from learning.experts.router import Choice, Chooser
 from orchestrator.store.bundle import Bundle
 
@@ -18,8 +18,7 @@ class SceneRouter:
 
     def __init__(self, bundle: Bundle) -> None:
         self.places = {domain.name: place for place, domain in enumerate(bundle.domains)}
-        weights = bundle.weights.read_bytes()
-        self.chooser = Chooser(load_experts(bundle.blueprint, weights, len(self.places)).router)
+        self.chooser = Chooser(load_router(bundle.blueprint, bundle.weights, len(self.places)))
 
     def choose(self, scene: File, readings: Mapping[str, tuple[Imagery, float]]) -> Choice:
         """Choose among the named domains, each with the imagery and scale that it would read by."""

@@ -5,10 +5,10 @@ panel, rows flow from the reader through the blender to the writer, and none is 
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import lru_cache, partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from domains import IGNORE
 from domains.errors import InputError, RunError
@@ -21,25 +21,13 @@ from learning.cpu.threads import side_by_side
 from learning.evaluation.sliding import Axis, Slider, Taps, classify
 from learning.experts.loading import load_network
 from learning.models.folding import streamline
-from learning.settings import ModelSpec
+from orchestrator.deploy.preprocessing import Preprocessing
+from orchestrator.deploy.recipe import Recipe
 from orchestrator.deploy.scenes import SceneTask
 
 _PANEL_BYTES = 2**29
 _EXPERTS_LOADED = 4
 _SMALL = 2**17  # pixels of a scene that cannot fill a batch
-_WHOLE_FRAME_PIXELS = 2**21
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """All that decides a mask, besides the weights and the scene's own task."""
-
-    blueprint: ModelSpec
-    classes: tuple[str, ...]
-    window: int
-    overlap: float
-    whole_frames: bool
-    """Whether a scene of a frame's size goes through the model at once, as it does online."""
 
 
 class Segmenter:
@@ -54,7 +42,7 @@ class Segmenter:
         network = load_network(recipe.blueprint, self._weights, self._gpu, expert)
         network = streamline(network, recipe.window, recipe.blueprint.bands)
         # Short windows are padded as they were when the model was scored.
-        return Slider(network, "symmetric" if recipe.whole_frames else "constant")
+        return Slider(network, "symmetric" if recipe.whole else "constant")
 
     def attempt_all(
         self, tasks: Sequence[SceneTask], advance: Callable[[int], None]
@@ -77,7 +65,7 @@ class Segmenter:
         """Write the task's files. An error that affects only this scene is returned, not raised."""
         classes, slider = self.recipe.classes, self._slider_of(task.preprocessing.expert)
         try:
-            blocks = self._blocks(slider, task, advance)
+            blocks = self._blocks(slider, task.scene, task.preprocessing, advance)
             write_mask(task.mask, task.scene, classes, blocks, task.force)
             if task.polygons:
                 write_polygons(task.polygons, task.mask, classes, task.force)
@@ -88,12 +76,18 @@ class Segmenter:
             return RunError(f"{task.mask} cannot be written ({cause}). Check the disk's space.")
         return None
 
+    def mask_of(self, scene: File, how: Preprocessing) -> NDArray[np.uint8]:
+        """A scene's whole mask, in memory."""
+        mask = np.empty(scene.header.whole.shape, np.uint8)
+        for block, part in self._blocks(self._slider_of(how.expert), scene, how, lambda _: None):
+            mask[block.slices] = part
+        return mask
+
     def _blocks(
-        self, slider: Slider, task: SceneTask, advance: Callable[[int], None]
+        self, slider: Slider, scene: File, how: Preprocessing, advance: Callable[[int], None]
     ) -> Iterator[Block]:
-        scene, imagery = task.scene, task.preprocessing.imagery
-        height, width = scene.header.whole.shape
-        zoom = Zoom(scene.header.whole, task.preprocessing.scale)
+        imagery, (height, width) = how.imagery, scene.header.whole.shape
+        zoom = Zoom(scene.header.whole, how.scale)
         down, across = self._axes(slider, *zoom.shape)
         rows, columns = map(Taps.between, (height, width), zoom.shape)
         step = self._panel_width(slider, scene, zoom.scale, down.reach)
@@ -117,7 +111,7 @@ class Segmenter:
     def _axes(self, slider: Slider, height: int, width: int) -> tuple[Axis, Axis]:
         recipe = self.recipe
         sides = recipe.window, recipe.window
-        if recipe.whole_frames and height * width <= _WHOLE_FRAME_PIXELS:
+        if height * width <= recipe.whole:
             sides = slider.network.window_for(height, width)
         return Axis.over(height, sides[0], recipe.overlap), Axis.over(
             width, sides[1], recipe.overlap

@@ -16,8 +16,9 @@ from actors.cluster import connect
 from actors.worker import WorkerState
 from domains.errors import InputError, RunError
 from orchestrator.console import say
+from orchestrator.deploy.recipe import Recipe
 from orchestrator.deploy.scenes import SceneTask
-from orchestrator.deploy.segmenter import Recipe, Segmenter
+from orchestrator.deploy.segmenter import Segmenter
 from orchestrator.execution.waiting import NodeNotice, NodeWatch
 from orchestrator.experiment.config import WAIT_SECONDS
 

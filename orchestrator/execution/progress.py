@@ -128,6 +128,8 @@ def _entry(task: Task) -> dict[str, Any]:
 
 def _outcome(marker: dict[str, Any]) -> str:
     facts, took = marker["facts"], duration(marker["seconds"])
+    if facts.get("steps") == 0:
+        return f"the weights are kept, {took}"
     if "steps" in facts:
         return f"{facts['steps']:,} steps, loss {facts['losses'][-1]:.3f}, {took}"
     unit = "frames" if marker["key"].startswith("frames") else "patches"

@@ -8,7 +8,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from domains.code import Code, is_own
 from domains.errors import InputError, suggest
+from domains.settings import Domain
 from learning.method import PARTS
 from orchestrator.experiment.config import DEFAULT_METHOD, Config
 from orchestrator.experiment.document import (
@@ -19,6 +21,7 @@ from orchestrator.experiment.document import (
     with_value,
 )
 from orchestrator.experiment.names import only_tunes, spell_out
+from orchestrator.experiment.objects import with_names
 from orchestrator.experiment.space import Search
 from orchestrator.validation import validate
 
@@ -45,7 +48,10 @@ class Experiment:
         # A heading with nothing under it is a section left at its defaults.
         self.document = {key: value for key, value in document.items() if value is not None}
         self.modules = (self.folder / str(self.document.get("modules", "."))).resolve()
-        """Where the user's own parts are sought first."""
+        """Where the user's own code is sought first."""
+        self._objects: list[Code] = []
+        self.document = with_names(self.document, self.modules, self._objects)
+        self._datasets: dict[str, Code] = {}
         self._origins: dict[str, Origin] = {}
         self.search = validate(Search, self.document.get("search", {}), "search")
         self.grid = _axes(self.document.get("grid", {}))
@@ -59,10 +65,7 @@ class Experiment:
         path = Path(path)
         document = read_document(path)
         try:
-            # The shortest keys first, so that `method=er` does not undo `method.memory.ratio=0.3`.
-            for key, value in sorted(map(parse_override, overrides), key=lambda p: p[0].count(".")):
-                document = _override(document, key, value)
-            return cls(document, path.parent)
+            return cls(overridden(document, overrides), path.parent)
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
 
@@ -75,8 +78,19 @@ class Experiment:
         """Return the checked settings of the run that has these dotted keys set to these values."""
         config = validate(Config, self._document_at(point))
         if config.start_from:
-            self.origin(config.start_from).check(config)
-        return config
+            origin = self.origin(config.start_from)
+            origin.check(config)
+            if not any(key.endswith("model.arch") for key in flatten({**self.document, **point})):
+                origin.bundle.check_code_lies_in(self.modules, "`modules`", "model.arch")
+        domains = tuple(map(self._with_dataset, config.domains))
+        return config.model_copy(update={"domains": domains})
+
+    def _with_dataset(self, domain: Domain) -> Domain:
+        if not is_own(name := domain.format):
+            return domain
+        if name not in self._datasets:
+            self._datasets[name] = Code.find(name, {}, self.modules, "domains.format")
+        return domain.model_copy(update={"code": self._datasets[name]})
 
     def origin(self, start_from: object) -> "Origin":
         """Read the bundle that a `start_from` value names. Each bundle is read only once."""
@@ -95,7 +109,10 @@ class Experiment:
         """The run at this point as a whole experiment file that works from any folder."""
         document = self._document_at(point)
         method = {key: part for key, part in document["method"].items() if part is not None}
-        modules = {"modules": str(self.modules)} if ":" in method["name"] else {}
+        config = validate(Config, document)
+        modules = (
+            {"modules": str(self.modules)} if is_own(method["name"]) or config.own_code else {}
+        )
         return {**document, "method": method, **modules}
 
     def _document_at(self, point: Mapping[str, Any]) -> Document:
@@ -134,6 +151,14 @@ class Experiment:
         if is_path and isinstance(value, str | int | Path) and "://" not in str(value):
             return os.path.realpath(self.folder / os.path.expanduser(str(value)))  # noqa: PTH111
         return value
+
+
+def overridden(document: Document, overrides: Iterable[str]) -> Document:
+    """A copy of the document with `KEY=VALUE` overrides applied."""
+    # The shortest keys first, so that `method=er` does not undo `method.memory.ratio=0.3`.
+    for key, value in sorted(map(parse_override, overrides), key=lambda pair: pair[0].count(".")):
+        document = _override(document, key, value)
+    return document
 
 
 def _override(document: Document, key: str, value: Any) -> Document:

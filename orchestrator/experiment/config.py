@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from domains.code import is_own
 from domains.errors import suggest
 from domains.schema import Settings, when_set
 from domains.settings import MAX_CLASSES, Domain, Patching
@@ -74,6 +75,12 @@ class Config(Settings):
         by_name = {domain.name: domain for domain in self.domains}
         return [by_name[name] for name in self.order or by_name]
 
+    @property
+    def own_code(self) -> list[str]:
+        """The user's model, losses and datasets that it names."""
+        formats = (domain.format for domain in self.domains)
+        return list(filter(is_own, [self.model.arch, *self.train.loss, *formats]))
+
     @model_validator(mode="before")
     @classmethod
     def _take_online_defaults(cls, given: Any) -> Any:
@@ -87,7 +94,8 @@ class Config(Settings):
         memory = method.get("memory")
         if isinstance(memory, dict) and not has_budget(memory):
             method = {**method, "memory": {**memory, "size": _ONLINE_RESERVOIR}}
-        plain = architecture(str(model.get("arch"))) == PLAIN_UNET  # which has no weights to fetch
+        arch = architecture(str(model.get("arch")))
+        plain = arch == PLAIN_UNET or is_own(arch)  # which have no weights to fetch
         return {
             **given,
             "model": model if plain else _ONLINE_MODEL | model,

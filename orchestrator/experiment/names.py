@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
+from domains.code import Code
 from domains.errors import InputError, suggest
 from learning.built_in import SIM
-from learning.code import Code
 from learning.method import (
     ARCHITECTURES,
     BASELINES,

@@ -7,10 +7,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, model_validator
 
+from domains.code import is_own
 from domains.errors import InputError
 from domains.schema import Settings
 from learning.built_in import BUILT_IN
 from learning.method import BUDGETS, Method, has_budget
+from learning.settings import Model, Train
 from orchestrator.experiment.config import Config
 from orchestrator.experiment.document import Document
 from orchestrator.experiment.names import only_tunes
@@ -46,6 +48,8 @@ class Carry(Settings):
         method = self.settings.get("method")
         if method is not None and not Method.model_validate(method).is_self_contained:
             raise ValueError("its method reaches outside the bundle.")
+        if any(map(is_own, Train.model_validate(self.settings.get("train", {})).loss)):
+            raise ValueError("its loss reaches outside the bundle.")
         return self
 
 
@@ -98,16 +102,12 @@ class Origin:
 
     def _problems(self, config: Config) -> list[str]:
         bundle, carry, method = self.bundle, self.carry, config.method
-        shape = {"arch", "encoder", "options"}
         fixed: dict[str, tuple[Any, Any]] = {
             "classes": (list(bundle.classes), list(config.classes)),
             "setting": (bundle.setting, config.setting),
-            "model": (
-                bundle.blueprint.model.model_dump(include=shape),
-                config.model.model_dump(include=shape),
-            ),
+            "model": (self._shape(bundle.blueprint.model), self._shape(config.model)),
         }
-        if carry.patches or bundle.experts or method.architecture:
+        if carry.patches or bundle.experts or (method.architecture and carry.named(ROUTER)):
             fixed["patch.size"] = bundle.size, config.patch.size
         if carry.named(STATE) and bundle.setting == "online":
             optimizer = carry.settings.get("train", {}).get("optimizer")
@@ -131,17 +131,24 @@ class Origin:
             and BUILT_IN[regularizer].from_weights
             and not (carry.regularizer and bundle.setting == "online")  # whose stream holds another
         )
-        has_router = bundle.experts or carry.named(ROUTER)
         needs = {
             "all the old patches": method.baseline == "joint" and not carry.joint,
             "a memory": method.memory and not carry.memory,
             f"the state of {regularizer}": regularizer and not has_state,
-            "the statistics of its domains": method.architecture and not has_router,
         }
         flag = " with --with-memory" if method.memory or method.baseline else ""
         for lacks in filter(needs.get, needs):
             problems.append(
                 f"'{method.name}' needs {lacks}, which the bundle lacks. Export a run of that "
-                f"method{flag}, or set `method: finetune`."
+                f"method{flag}, or set `method` to experts, lwf or finetune."
             )
         return problems
+
+    def _shape(self, model: Model) -> dict[str, Any]:
+        """What the weights depend on. A user's code may have been renamed, and is tried later."""
+        spec = self.bundle.blueprint.model_copy(update={"model": model})
+        shape = model.model_dump(include={"options", "logits"})
+        shape |= (
+            {"arch": "your own"} if model.is_own else model.model_dump(include={"arch", "encoder"})
+        )
+        return shape | ({"mean": spec.mean, "std": spec.std})

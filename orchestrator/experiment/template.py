@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from domains.inspection.survey import Survey
+from orchestrator.experiment.advice import Machine, advise
 
 _NOTHING = ("0", '"#000000"', "transparent", "outside")
 _SOMETHING = ("1", "255", '"#FFFFFF"', "inside")
@@ -27,25 +28,36 @@ classes: [{classes}]
 domains:
 {domains}
 
-# For a quick trial, cap the patches: add `limit: {{train: 500, val: 100, test: 250}}`.
-patch: {{size: {size}}}
+# The rest suits this data on {machine}. `keepseg plan` estimates the time.
+{capped}patch: {{size: {size}{limit}}}
 
-# `weights: imagenet` downloads a pretrained encoder.
-model: {{arch: unet, encoder: resnet18, weights: null}}
+# The encoder's weights are downloaded once. With `weights: null` they are random.
+model: {{arch: unet, encoder: {encoder}, weights: imagenet}}
 
-# A domain ends after `epochs`, or after `patience` epochs with no better validation score.
-train: {{epochs: 20, patience: 5, batch_size: 8, lr: 0.001}}
+train:
+  epochs: {epochs}  # for each domain
+  patience: null  # a number stops a domain after so many epochs with no better validation score
+  batch_size: {batch_size}
+  optimizer: adamw
+  lr: 0.001
+  encoder_lr: 0.0003
+  weight_decay: 0.01
+  warmup: {warmup}
+  schedule: cosine
+  loss: cross-entropy+dice
+  augment: [flips, turns]  # leave `turns` out unless the view is from above
 
 # keep replays 400 patches of the earlier domains; finetune shows what is lost without them.
 method: keep
 """
+_CAPPED = "# `limit` leaves some training patches out, to suit a CPU. With a GPU, remove it.\n"
 _NO_TEST_SPLIT = """
-# A domain has no labelled test split. Validation also picks the weights, so its scores run high.
+# A domain has no labelled test split. If you tune by these scores, they will run high.
 score_on: val
 """
 
 
-def template_text(surveys: Sequence[Survey], file: Path) -> str:
+def template_text(surveys: Sequence[Survey], file: Path, machine: Machine) -> str:
     """Return the text of a valid experiment file, with a class for each distinct mask value."""
     labels = [_guess_labels(list(found.values)) for found in surveys]
     names = [name for found in surveys for name in found.own_classes]
@@ -53,12 +65,16 @@ def template_text(surveys: Sequence[Survey], file: Path) -> str:
     classes = sorted(dict.fromkeys(names), key=lambda name: name != "background")
     if len(classes) < 2:
         classes = list(dict.fromkeys(["background", *classes, "foreground"]))[:2]
-    side = min(found.short_side for found in surveys)
+    advice = advise(surveys, machine)
+    entries = zip(surveys, labels, advice.strides, strict=True)
+    limit = f", limit: {{train: {advice.limit}}}" if advice.limit else ""
     text = _TEMPLATE.format(
         file=_scalar(file.name),
         classes=", ".join(classes),
-        domains="\n".join(_entry(*both, file) for both in zip(surveys, labels, strict=True)),
-        size=min(256, max(64, side // 32 * 32)),
+        domains="\n".join(_entry(*each, file) for each in entries),
+        machine=f"a GPU of {machine.gpu_gib:.0f} GiB" if machine.gpu_gib else "this CPU",
+        capped=_CAPPED if limit else "",
+        **vars(advice) | {"limit": limit},
     )
     return text if all("test" in found.scenes for found in surveys) else text + _NO_TEST_SPLIT
 
@@ -76,7 +92,7 @@ def _guess_labels(keys: list[str]) -> dict[str, str]:
     return labels
 
 
-def _entry(found: Survey, labels: dict[str, str], file: Path) -> str:
+def _entry(found: Survey, labels: dict[str, str], stride: int | None, file: Path) -> str:
     domain = found.domain
     assert isinstance(domain.path, Path)
     sizes = ", ".join(f"{count:,} {split}" for split, count in found.scenes.items())
@@ -86,6 +102,8 @@ def _entry(found: Survey, labels: dict[str, str], file: Path) -> str:
     ]
     if domain.format != "folder":
         lines.append(f"    format: {domain.format}")
+    if stride:
+        lines.append(f"    stride: {stride}  # its training patches overlap, since they are few")
     if labels:
         lines.append("    labels:")
     total = sum(found.values.values())

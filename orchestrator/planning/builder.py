@@ -6,12 +6,13 @@ import math
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Protocol
 
+from domains.code import Code
 from domains.errors import InputError
 from domains.readers.cells import cell_side
-from learning.code import Code
 from learning.method import Budget, Pretraining, Source
-from learning.settings import Model, ModelSpec, Train
+from learning.settings import Train
 from orchestrator.experiment.config import Config
+from orchestrator.planning.models import Models
 from orchestrator.planning.parts import Parts
 from orchestrator.stages import (
     Compress,
@@ -27,7 +28,6 @@ from orchestrator.stages import (
     TrainingSet,
     TrainOffline,
     TrainOnline,
-    WeightsFile,
 )
 
 if TYPE_CHECKING:
@@ -108,12 +108,10 @@ class Resolver(Protocol):
     """Finds what many runs have in common, once for them all."""
 
     parts: Parts
+    models: Models
 
     def shared[S: Stage](self, stage: S) -> S:
         """The one object that stands for all stages with this key."""
-
-    def weights_file(self, model: Model) -> WeightsFile | None:
-        """The file of encoder weights that the model's options name, by its content."""
 
     def simulation(self, config: Config, source: Source, key: str, bands: int) -> Simulation:
         """A simulator as stages hold it. `key` is its place in the experiment, for messages."""
@@ -129,14 +127,10 @@ class RunBuilder:
         self.config, self.method = config, config.method
         self.domains, self.first = [*old, *new], len(old)
         self.data = tuple(domain.splits["train"] for domain in self.domains)
-        self.blueprint = ModelSpec(
-            model=config.model.split_off_file()[0],
-            bands=new[0].bands,
-            classes=len(config.classes),
-            precision=config.train.precision,
-        )
-        self.weights_file = None if config.start_from else planner.weights_file(config.model)
-        self.for_epochs = config.train.without("validate_on", "steps_per_batch", "shuffle")
+        self.weights_file = None if config.start_from else planner.models.weights_file(config.model)
+        self.blueprint = planner.models.spec(config, new[0].bands)
+        self.train = planner.parts.with_losses(config.train)
+        self.for_epochs = self.train.without("validate_on", "steps_per_batch", "shuffle")
 
     def run(self, start: Handover) -> Run:
         """Build each new domain's stages in turn. `start` is what a bundle hands over, if any."""
@@ -183,7 +177,7 @@ class RunBuilder:
             held=held,
             validation=self._validation(k),
         )
-        stage = self.shared(stage)
+        stage = self._training(stage)
         return stage, Handover(
             weights=stage,
             ranking=self._select(k, stage) if memory else None,
@@ -194,7 +188,7 @@ class RunBuilder:
     def _online(self, k: int, given: Handover) -> tuple[Training, Handover]:
         memory, regularizer = self.method.memory, self.method.regularizer
         reservoir = (memory.size or 0) if memory else 0
-        train = self.config.train.without("validate_on", "epochs", "patience", "schedule")
+        train = self.train.without("validate_on", "epochs", "patience", "schedule")
         stage = TrainOnline(
             **self._common(k),
             **self._regularizer(),
@@ -206,8 +200,11 @@ class RunBuilder:
             refresh_every=regularizer.every if regularizer else None,
             memory=self.planner.parts.code(memory, "online memory") if memory else None,
         )
-        stage = self.shared(stage)
+        stage = self._training(stage)
         return stage, Handover(weights=stage, held=stage)
+
+    def _training[T: Training](self, stage: T) -> T:
+        return self.shared(stage)
 
     def _pretraining(self, pretrain: Pretraining) -> Stage:
         config, bands = self.config, self.blueprint.bands

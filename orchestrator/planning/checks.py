@@ -1,21 +1,17 @@
 """Trying out models and parts before Ray starts, so that no training begins on a bad setting."""
 
-import json
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from functools import cache, partial
-from importlib import metadata
 from typing import Any
 
 from actors.sharing import Load
+from domains.code import Code
 from domains.errors import InputError
-from domains.storage.cache import cache_folder
-from learning.code import Code
 from orchestrator.planning.planner import Planner
-from orchestrator.stages import Carried, Stage, Training, digest
+from orchestrator.planning.remembered import begin
+from orchestrator.stages import Carried, Stage, Training
 from orchestrator.store.bundle import check_file
 from orchestrator.store.reader import WEIGHTS
-from orchestrator.subprocesses import call_with_torch
 
 _NEEDS = {
     "architecture": ("extends", "epoch_size"),
@@ -25,7 +21,6 @@ _NEEDS = {
     "regularizer": ("consolidate", "penalty"),
     "simulator": ("classes", "render", "close"),
 }
-_LIBRARIES = ("keepseg", "segmentation-models-pytorch", "timm", "torch")
 
 
 def check(planner: Planner, stages: Iterable[Stage]) -> Callable[[], Load | None]:
@@ -41,16 +36,25 @@ def check(planner: Planner, stages: Iterable[Stage]) -> Callable[[], Load | None
             for name, expected in stage.files.items():
                 check_file(stage.bundle / name, expected)
         if isinstance(stage, Training) and isinstance(start := stage.start, Carried):
-            checks[repr((start.key, stage.blueprint))] = partial(_check_weights, stage, start)
+            checks[repr((start.key, stage.blueprint.model_dump_json()))] = partial(
+                _check_weights, stage, start
+            )
         if isinstance(stage, Training):
             batch = stage.train.batch_size
             name = repr((stage.blueprint.model_dump_json(), stage.size, min(batch, 2)))
             checks[name] = partial(_check_model, stage)
             images[name] = max(images.get(name, 0), batch * (1 + stage.simulated_ratio))
+            train, blueprint = stage.train, stage.blueprint
+            if blueprint.model.is_own and (train.freeze or train.encoder_lr):
+                checks[f"encoder of {name}"] = partial(_check_encoder, stage)
+            for code in (train.code or {}).values():
+                checks[repr((code, blueprint.classes))] = partial(
+                    _check_loss, code, blueprint.classes
+                )
     for (slot, _), code in planner.parts.found.items() if checks else ():
         checks[repr((slot, code))] = partial(_check_part, slot, code)
 
-    outcomes = _begin(checks)
+    outcomes = begin(checks)
 
     @cache
     def heaviest() -> Load | None:
@@ -59,28 +63,6 @@ def check(planner: Planner, stages: Iterable[Stage]) -> Callable[[], Load | None
         return min(loads, key=lambda load: load.trainers_a_gpu, default=None)
 
     return heaviest
-
-
-def _begin(checks: dict[str, Callable[[], Any]]) -> Callable[[], dict[str, Any]]:
-    """Return what waits for each check's result. They are kept on disk: torch is slow to load."""
-    versions = list(map(metadata.version, _LIBRARIES)) if checks else []
-    files = {name: cache_folder() / "checked" / digest([name, versions]) for name in checks}
-    found = {}
-    for name, file in files.items():
-        with suppress(OSError, ValueError):
-            found[name] = json.loads(file.read_bytes())
-    untried = [name for name in checks if name not in found]
-    results = call_with_torch([checks[name] for name in untried])
-
-    def outcomes() -> dict[str, Any]:
-        found.update(zip(untried, results(), strict=True))
-        with suppress(OSError):
-            for name in untried:
-                files[name].parent.mkdir(parents=True, exist_ok=True)
-                files[name].write_text(json.dumps(found[name]))
-        return found
-
-    return outcomes
 
 
 def _check_weights(stage: Training, start: Carried) -> None:
@@ -96,6 +78,26 @@ def _check_model(stage: Training) -> tuple[int, int]:
     from learning.models.check import check_model
 
     return check_model(stage.blueprint, stage.size, stage.train.batch_size)
+
+
+def _check_encoder(stage: Training) -> None:
+    from learning.models.check import trial_network
+
+    network = trial_network(stage.blueprint)
+    if stage.train.freeze:
+        network.freeze(weights=stage.train.freeze == "encoder")
+    if not list(network.encoder.parameters()):
+        raise InputError("model.encoder: that layer has no weights. Name another.")
+    if not any(weight.requires_grad for weight in network.module.parameters()):
+        raise InputError("train.freeze: the encoder is the whole model. Set model.encoder.")
+
+
+def _check_loss(code: Any, classes: int) -> None:
+    import torch
+
+    from learning.losses.own import own_loss
+
+    own_loss(code, classes, torch.device("cpu"))
 
 
 def _check_part(slot: str, code: Code) -> None:

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from domains.code import Code, is_own
 from domains.errors import InputError
 from domains.settings import Domain
 from domains.simulators import CITYSCAPES
 from domains.simulators.settings import match_classes
 from learning.built_in import BUILT_IN
-from learning.code import Code
 from learning.method import Part, Source
+from learning.settings import Train
 from orchestrator.experiment.config import Config
 from orchestrator.stages import Simulation
 from orchestrator.validation import validate
@@ -25,6 +26,7 @@ class Parts:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.found: dict[tuple[str, str], Code] = {}
+        self._losses: dict[str, Code] = {}
         self._attributes: dict[tuple[str, str], Any] = {}
 
     def code(self, part: Part, slot: str) -> Code:
@@ -33,6 +35,13 @@ class Parts:
         if identity not in self.found:
             self.found[identity] = Code.find(part.target, part.options, self.folder)
         return self.found[identity]
+
+    def with_losses(self, train: Train) -> Train:
+        """These settings, with the code of each term of the loss that is the user's."""
+        for name in filter(is_own, train.loss.keys() - self._losses.keys()):
+            self._losses[name] = Code.find(name, {}, self.folder, "train.loss")
+        code = {name: self._losses[name] for name in train.loss if is_own(name)}
+        return train.model_copy(update={"code": code or None})
 
     def scans(self, memory: Code) -> bool:
         """Whether a memory needs each patch's features and score in order to rank them."""

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from domains.discovery.splits import find_splits
@@ -11,14 +10,14 @@ from domains.readers.scenes import Split
 from domains.settings import SPLITS, Domain
 from learning.built_in import BUILT_IN
 from learning.method import Source
-from learning.settings import Model
 from orchestrator.console import say
 from orchestrator.experiment import Experiment
 from orchestrator.experiment.config import Config
 from orchestrator.planning.agreement import check_domains
 from orchestrator.planning.builder import DomainStages, Handover, Run, RunBuilder
+from orchestrator.planning.models import Models
 from orchestrator.planning.parts import Parts
-from orchestrator.stages import Carried, Prepare, PrepareFrames, Simulation, Stage, WeightsFile
+from orchestrator.stages import Carried, Prepare, PrepareFrames, Simulation, Stage
 from orchestrator.store import sha256
 from orchestrator.store.memory import PICKS, POSITION
 from orchestrator.store.reader import ROUTER, STATE, WEIGHTS
@@ -32,11 +31,10 @@ class Planner:
 
     def __init__(self, experiment: Experiment) -> None:
         self.experiment = experiment
-        self.parts = Parts(experiment.modules)
+        self.parts, self.models = Parts(experiment.modules), Models(experiment.modules)
         self._splits: dict[tuple[Any, ...], dict[str, Split]] = {}
         self._carried: dict[Any, tuple[list[DomainStages], Handover]] = {}
         self._agreeing: set[tuple[Any, ...]] = set()
-        self._hashes: dict[str, str] = {}
         self._say_once = cache(say)
         self._stages: dict[str, Any] = {}
 
@@ -57,6 +55,10 @@ class Planner:
                     f"'{config.method.name}' carries on from the bundle's latest expert alone, so "
                     "it loses what the others know. To keep them, add experts to the method."
                 )
+        return RunBuilder(self, config, old, self.new_domains(config, old)).run(start)
+
+    def new_domains(self, config: Config, old: list[DomainStages]) -> list[DomainStages]:
+        """Find the files of a configuration's own domains, and check that all fit together."""
         # Test files are listed only if the run is scored on them.
         wanted = SPLITS if config.score_on == "test" else ("train", "val")
         found = [self._find(d, config.classes, config.data_seed, wanted) for d in config.sequence]
@@ -73,29 +75,11 @@ class Planner:
         if (together := (config.start_from, frozenset(map(id, found)))) not in self._agreeing:
             check_domains(found, old)
             self._agreeing.add(together)
-        return RunBuilder(self, config, old, new).run(start)
+        return new
 
     def shared[S: Stage](self, stage: S) -> S:
         """Return the one object that stands for all stages with this key."""
         return self._stages.setdefault(stage.key, stage)
-
-    def weights_file(self, model: Model) -> WeightsFile | None:
-        """The file of encoder weights that the model's options name, by its content."""
-        if (path := model.split_off_file()[1]) is None:
-            return None
-        if not model.encoder.startswith("tu-"):
-            raise InputError(f"model.options: only a tu- encoder can load {path}.")
-        if not (model.weights or "checkpoint_path" in model.options):
-            raise InputError(
-                f"model.weights is null, so timm would pass over {path}. Set it to imagenet, "
-                "which the file then stands in for."
-            )
-        if path not in self._hashes:
-            try:
-                self._hashes[path] = sha256(Path(path))
-            except OSError as error:
-                raise InputError(f"model.options: {path}: {error.strerror}.") from None
-        return WeightsFile(self._hashes[path], model)
 
     def simulation(self, config: Config, source: Source, key: str, bands: int) -> Simulation:
         """Describe a simulator for stages, with the stages that decode its recordings, if any."""

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any
 
+from domains.code import Code
 from domains.errors import InputError
-from learning.code import Code
 from orchestrator.console import say
 from orchestrator.results.record_format import Record
 from orchestrator.stages import Simulation, Stage

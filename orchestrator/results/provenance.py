@@ -173,7 +173,8 @@ def began_from_hub(store: Store, records: Iterable[Record], weights: dict[str, A
 
     def began(settings: dict[str, Any]) -> bool:
         blueprint = settings.get("blueprint", {})
-        alike = all(blueprint.get(name) == weights.get(name) for name in ("model", "bands"))
+        model = {name: blueprint.get("model", {}).get(name) for name in weights["model"]}
+        alike = (model, blueprint.get("bands")) == (weights["model"], weights["bands"])
         return alike and not (settings.get("start") or settings.get("weights_file"))
 
     if weights.get("file"):

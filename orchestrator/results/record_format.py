@@ -107,6 +107,8 @@ class StoredRecord(_Shape):
     compressed: list[_Key] = Field(default_factory=list)
     held: _Key | None
     stages: list[_Key]
+    modules: str | None = None
+    """Where the code of a user's model was found."""
     named: dict[str, _Named] = Field(default_factory=dict)
 
     @model_validator(mode="after")

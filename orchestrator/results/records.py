@@ -36,7 +36,7 @@ def make_record(run: Run, goals: list[Stage] | None = None) -> Record:
     method = re.sub(r"[^A-Za-z0-9+_-]+", "_", run.config.method.name)[:60]
     ranking, held = _keys([run.end.ranking, run.end.held])
     stages = ancestry(goals or run.goals)
-    named = named_files(stages)
+    named, folder = named_files(stages), getattr(run.trainings[0].blueprint.code, "folder", None)
     return {
         "format": FORMAT,
         "run": f"{method}-s{run.config.seed}-{identity}",
@@ -52,6 +52,7 @@ def make_record(run: Run, goals: list[Stage] | None = None) -> Record:
         "held": held,
         "stages": _keys(stages),
         **({"compressed": _keys(run.compressed)} if run.compressed else {}),
+        **({"modules": str(folder)} if folder else {}),
         **({"named": named} if named else {}),
     }
 

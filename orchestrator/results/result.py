@@ -4,11 +4,13 @@ import os
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from statistics import fmean
-from typing import Any
+from typing import Any, Literal
 
 import pyarrow as pa
 
+from domains.errors import InputError, suggest
 from learning.evaluation.metrics import class_iou, defined, score, summarise
+from orchestrator.experiment.document import flatten
 from orchestrator.results.provenance import Provenance
 from orchestrator.results.record_format import Record
 from orchestrator.results.records import read_records
@@ -141,7 +143,7 @@ def _result(
         routing=[cell and [*cell["routed"], cell["novel"]] for cell in last] if routed else None,
         forward_passes=sum(counts.get("forward", 0) for counts in passes),
         backward_passes=sum(counts.get("backward", 0) for counts in passes),
-        seconds_per_epoch=[fmean(facts["epoch_seconds"]) for facts in trained],
+        seconds_per_epoch=[fmean(facts["epoch_seconds"] or [0]) for facts in trained],
         peak_memory=[facts["peak_memory"] for facts in trained],
         seconds=sum(marker["seconds"] for marker in markers),
         environment={
@@ -171,6 +173,32 @@ def write_tables(store: Store) -> list[Result]:
     They cover all the finished runs in the folder.
     """
     results = results_of(store, read_records(store))
+    for name, rows in _tables(results).items():
+        write_table(store.volume, f"{name}.parquet", pa.Table.from_pylist(rows) if rows else None)
+    return results
+
+
+def table(
+    results: Iterable[Result], of: Literal["runs", "scores", "class_iou"] = "runs"
+) -> list[dict[str, Any]]:
+    """Results as rows, which `pandas.DataFrame` takes: for each run, score, or class's IoU.
+
+    The rows of `runs` also have each setting in which the runs differ, under its dotted key.
+    """
+    results = list(results)
+    tables = _tables(results)
+    if of not in tables:
+        raise InputError(f"there is no table of '{of}'. {suggest(of, tables)}")
+    settings = [flatten(result.config) for result in results]
+    for key in dict.fromkeys(key for each in settings for key in each):
+        values = [each.get(key) for each in settings]
+        if values.count(values[0]) < len(values):
+            for row, value in zip(tables["runs"], values, strict=True):
+                row.setdefault(key, value)
+    return tables[of]
+
+
+def _tables(results: list[Result]) -> dict[str, list[dict[str, Any]]]:
     runs, scores, classes = [], [], []
     for result in results:
         name = {key: getattr(result, key) for key in _NAMING}
@@ -182,6 +210,4 @@ def write_tables(store: Store) -> list[Result]:
                 scores.append({**cell, "score": value})
                 by_class = zip(result.config["classes"], result.class_iou[i][j], strict=True)
                 classes += [{**cell, "class": label, "iou": iou} for label, iou in by_class]
-    for table, rows in {"runs": runs, "scores": scores, "class_iou": classes}.items():
-        write_table(store.volume, f"{table}.parquet", pa.Table.from_pylist(rows) if rows else None)
-    return results
+    return {"runs": runs, "scores": scores, "class_iou": classes}

@@ -10,6 +10,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
+from domains.code import was_passed
+from domains.code.modules import locate
 from domains.errors import InputError, suggest
 from domains.readers.profile import Levels
 from domains.readers.windows import Window
@@ -26,6 +28,8 @@ ROUTER_ONNX = "router.onnx"
 CARRY, PIXEL_FREE = "carry", "state"
 """The folder that training carries on from: the first in a bundle with pixels, else the second."""
 LEAST_SCALE, MOST_SCALE = 0.01, 8
+WHOLE_PIXELS = 2**21
+"""The most in a scene that goes through a model at once, and not by windows."""
 
 # timm opens the files that these options name. A bundle has its own weights, and may be anyone's.
 FILE_OPTIONS = frozenset(
@@ -96,15 +100,18 @@ class Description(Settings):
     domains: tuple[LearnedDomain, ...] = Field(min_length=1)
     scoring: Scoring = Scoring()
     experts: int = when_set(0, ge=0)
+    whole: int = when_set(0, ge=0, le=8192**2)
 
     @model_validator(mode="after")
     def _check_blueprint(self) -> Self:
         model = self.blueprint.model
         if self.blueprint.classes != len(self.classes):
             raise ValueError("`blueprint` and `classes` differ in their number of classes.")
-        if FILE_OPTIONS & model.options.keys() or ":" in model.encoder:
+        if not model.is_own and (FILE_OPTIONS & model.options.keys() or ":" in model.encoder):
             raise ValueError("`blueprint` names weights outside the bundle.")
         bands = self.blueprint.bands
+        if {len(model.mean or ()), len(model.std or ())} - {0, 1, bands}:
+            raise ValueError("`blueprint` has a mean or a std for other bands.")
         for domain in self.domains:
             lists = domain.bands or (), domain.colours, domain.descriptions, domain.values
             if {*map(len, lists)} - {0, bands} or len(domain.range or ()) not in (0, 1, bands):
@@ -127,6 +134,8 @@ class Bundle:
     scoring: Scoring
     experts: int = 0
     """How many the weights hold, with a router. 0 for a plain model."""
+    whole: int = 0
+    """For an imported model, the most pixels of a scene that it takes at once, as it used to."""
     sources: dict[str, Domain] = field(default_factory=dict, compare=False)
     """A run's own domains by name, with their paths, which no bundle records."""
 
@@ -160,12 +169,39 @@ class Bundle:
         """The path of the model's safetensors file."""
         return self.folder / WEIGHTS
 
+    def check_code_lies_in(self, modules: Path, given_by: str, named_by: str) -> None:
+        """Raise InputError unless any code that the model names is the user's, in `modules`.
+
+        A bundle may be anyone's, so it can name nothing that is installed, or that it holds.
+        """
+        model = self.blueprint.model
+        if not model.is_own or was_passed(model.arch):
+            return
+        module, _, name = model.arch.partition(":")
+        is_plain = all(map(str.isidentifier, [*module.split("."), name]))
+        file = locate(module, [modules]) if is_plain else None
+        if not (file and file.exists()) or file.resolve().is_relative_to(self.folder.resolve()):
+            raise InputError(
+                f"{self.folder} is built by {model.arch}, which is not in {modules}. A bundle "
+                f"runs no code of its own: give {given_by} the folder that holds yours, or name "
+                f"the function as {named_by}."
+            )
+
     def domains_named(self, name: str | None) -> tuple[LearnedDomain, ...]:
         """The domain of this name, or with none, all of them."""
         by_name = {domain.name: domain for domain in self.domains}
         if name is not None and name not in by_name:
             raise InputError(f"--domain: the model learned no '{name}'. {suggest(name, by_name)}")
         return self.domains if name is None else (by_name[name],)
+
+
+def portable(blueprint: ModelSpec) -> ModelSpec:
+    """The model without the options that make timm open a file."""
+    model = blueprint.model
+    if model.is_own:
+        return blueprint
+    options = {key: value for key, value in model.options.items() if key not in FILE_OPTIONS}
+    return blueprint.model_copy(update={"model": model.model_copy(update={"options": options})})
 
 
 def check_file(file: Path, expected: str | None, copy_to: Path | None = None) -> None:

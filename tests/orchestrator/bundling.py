@@ -1,5 +1,6 @@
 """Bundles with no ONNX model, which takes seconds to trace."""
 
+from contextlib import contextmanager
 from unittest.mock import patch
 
 from learning.models.onnx import Signature
@@ -13,11 +14,17 @@ def _write(*arguments):
     return Signature("image", "logits", True, 1)
 
 
-def export_quickly(*arguments, **options):
+@contextmanager
+def without_onnx():
     with (
         patch("learning.models.onnx.write_onnx", _write),
         patch("learning.experts.onnx.write_experts", _write),
     ):
+        yield
+
+
+def export_quickly(*arguments, **options):
+    with without_onnx():
         return export(*arguments, **options)
 
 

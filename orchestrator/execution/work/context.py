@@ -12,7 +12,7 @@ from typing import Any, Self
 import safetensors
 
 from actors.worker import WorkerState
-from learning.code import Code
+from domains.code import Code
 from orchestrator.experiment.config import Resources
 from orchestrator.store.reader import StageReader
 

@@ -14,14 +14,19 @@ from orchestrator.store.reader import ROUTER, WEIGHTS
 
 def experts_before(context: StageContext, stage: Training) -> ExpertSet:
     """The start's experts. A bundle's plain model is one expert, for all that it has learned."""
-    if stage.start:
-        folder = context.folder(stage.start)
-        tensors = load_tensors(folder / WEIGHTS)
-        if experts := ExpertSet.read(tensors):
-            return experts
-        if (folder / ROUTER).exists():
-            return ExpertSet(Router.read(load_tensors(folder / ROUTER)), tensors, [{}])
-    return ExpertSet(Router.empty(stage.blueprint.bands, cell_side(stage.size)))
+    start = context.folder(stage.start) if stage.start else None
+    return experts_in(start, stage.blueprint.bands, stage.size, stage.position - 1)
+
+
+def experts_in(folder: Path | None, bands: int, size: int, domains: int) -> ExpertSet:
+    """The experts in a stage's folder, whose model has learned so many domains."""
+    router = Router.empty(bands, cell_side(size))
+    if not (folder and domains):
+        return ExpertSet(router)
+    tensors = load_tensors(folder / WEIGHTS)
+    if (folder / ROUTER).exists():
+        router = Router.read(load_tensors(folder / ROUTER))
+    return ExpertSet.read(tensors) or ExpertSet(router.add_unseen(domains), tensors, [{}])
 
 
 def save_experts(experts: ExpertSet, out: Path) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 
+from domains.code import Code
 from learning.batches.data import Seeds, Use
 from learning.experts.expert_set import weights_of
 from learning.gpu import memory
@@ -35,6 +36,7 @@ def trained_network(
     global _kept
     device = _device(context)
     last, _kept = _kept, None
+    _keep_importable(context, blueprint.code)
     network = last[2] if last and last[0] == blueprint else Network(blueprint, device)
     if not (last and last[:2] == (blueprint, (weights.key, expert))):
         network.load(weights_of(load_tensors(context.folder(weights) / WEIGHTS), expert))
@@ -50,6 +52,8 @@ def new_learner(context: StageContext, stage: Training) -> Learner:
     device = _device(context)
     _reset_peak_memory(device)
     seed_torch(Seeds(stage.seed, stage.position))
+    for code in (stage.blueprint.code, *(stage.train.code or {}).values()):
+        _keep_importable(context, code)
     network = Network(stage.blueprint, device)
     if place := context.worker.place:
         join(place, device)
@@ -64,6 +68,12 @@ def new_learner(context: StageContext, stage: Training) -> Learner:
     return Learner(
         _for_stage(context, network), stage.train, regularizer, stage.strength, compiling
     )
+
+
+def _keep_importable(context: StageContext, code: Code | str | None) -> None:
+    """A user's code may import more of theirs in a pass, and a compiler looks its modules up."""
+    if isinstance(code, Code):
+        context.stack.enter_context(code.importable())
 
 
 def seed_torch(seeds: Seeds) -> None:

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from domains.code import Code
 from learning.architectures import Architecture
 from learning.batches.data import Rows, Use, shuffled_batches
-from learning.code import Code
 from learning.experts.descriptors import describe_domain
 from learning.experts.expert_set import ExpertSet
 from learning.memories import Memory, Merged, Past, refuse_other_rows, with_defaults

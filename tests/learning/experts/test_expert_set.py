@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from domains.errors import InputError
 from learning.experts.differences import add, subtract
 from learning.experts.expert_set import ExpertSet, weights_of
-from learning.experts.loading import load_experts
+from learning.experts.loading import load_router
 from learning.experts.onnx import write_experts
 from learning.experts.router import Chooser
 from learning.training.checkpoints import encode
@@ -65,11 +65,12 @@ def test_experts_are_read_back_and_a_plain_model_is_left_alone():
         {"router/latest": None},
     ],
 )
-def test_a_damaged_router_is_refused(damage):
+def test_a_damaged_router_is_refused(damage, tmp_path):
     tensors = experts_of([rig.network().weights()] * 2, *LOOKS[:2]).tensors() | damage
     content = encode({name: value for name, value in tensors.items() if value is not None})
+    (tmp_path / "weights").write_bytes(content)
     with pytest.raises(InputError, match="cannot be loaded"):
-        load_experts(rig.blueprint(), content, 2)
+        load_router(rig.blueprint(), tmp_path / "weights", 2)
 
 
 def test_onnx_routes_each_image_of_a_batch_as_torch_does(tmp_path):

@@ -44,7 +44,7 @@ def test_sums_taken_in_pieces_are_the_plain_mean_and_scatter(sizes):
 def test_distances_are_those_of_a_plain_reference():
     rng = np.random.default_rng(0)
     cells, means = rng.normal(size=(6, 5)), rng.normal(size=(3, 5))
-    found = measure(*map(torch.tensor, (cells, np.ones(6), means)))
+    found = measure(*map(torch.tensor, (cells, np.ones(6), means, np.zeros(len(means)))))
     for mean, distance in zip(means, found[0], strict=True):
         gaps = cells - mean
         others = [a @ b for i, a in enumerate(gaps) for j, b in enumerate(gaps) if i != j]

@@ -43,6 +43,15 @@ CHANGES = {
     "model.encoder": ("resnet18", {}),
     "model.weights": ("imagenet", {}),
     "model.options": ({"encoder_depth": 3}, {}),
+    "model.mean": (0.5, {}),
+    "model.std": ([0.1, 0.2, 0.3], {}),
+    "model.logits": (2, {}),
+    "model.features": ("decoder", {}),
+    "train.freeze": ("encoder", {}),
+    "train.encoder_lr": (0.001, {}),
+    "train.warmup": (5, {}),
+    "train.clip_norm": (1, {}),
+    "train.accumulate": (2, {}),
     "train.epochs": (3, {}),
     "train.patience": (1, {}),
     "train.validate_on": ("seen", {}),
@@ -98,7 +107,7 @@ OF_FILES = {
     "range": ((0.0, 9.0),),
     "nodata": 0.0,
 }
-BY_CONTENT = {"domains.0.path", "start_from"}
+BY_CONTENT = {"domains.0.path", "start_from", "domains.0.code", "train.code"}
 CANNOT_CHANGE_A_RESULT = {
     "name",
     "domains.0.name",

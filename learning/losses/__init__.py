@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from domains import IGNORE
+from learning.losses.own import own_loss
 from learning.settings import Train
 
 _FROM_SMP = {
@@ -22,10 +23,13 @@ Loss = Callable[[Tensor, Tensor], Tensor]
 
 def make_loss(train: Train, classes: int, device: torch.device) -> Loss:
     """Build the loss, a function of logits and N×H×W labels. It is 0 if all are ignored."""
-    terms = [
-        (weight, _cross_entropy(train, device) if name == "cross-entropy" else _smp(name, classes))
-        for name, weight in train.loss.items()
-    ]
+
+    def term(name: str) -> Loss:
+        if train.code and name in train.code:
+            return own_loss(train.code[name], classes, device)
+        return _cross_entropy(train, device) if name == "cross-entropy" else _smp(name, classes)
+
+    terms = [(weight, term(name)) for name, weight in train.loss.items()]
 
     def loss(logits: Tensor, labels: Tensor) -> Tensor:
         return torch.stack([weight * term(logits, labels) for weight, term in terms]).sum()

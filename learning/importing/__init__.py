@@ -1,0 +1,1 @@
+"""Weights that were trained elsewhere: reading their files, and fitting them to a model."""

@@ -1,0 +1,45 @@
+"""How a model goes over a scene: its windows and its precision. Imports no torch."""
+
+from dataclasses import dataclass
+
+from domains.errors import InputError
+from learning.settings import ModelSpec
+from orchestrator.store.bundle import WHOLE_PIXELS, Bundle
+from orchestrator.validation import validate
+
+OVERLAP, MOST_OVERLAP, MOST_WINDOW = 0.25, 0.75, 8192
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that decides a mask, besides the weights and the scene's own task."""
+
+    blueprint: ModelSpec
+    classes: tuple[str, ...]
+    window: int
+    overlap: float
+    whole: int
+    """The most pixels of a scene that goes through the model at once, as a stream's frames do."""
+
+
+def recipe_for(bundle: Bundle, window: int | None, overlap: float, precision: str | None) -> Recipe:
+    """The recipe with these options of the user's. Raises InputError for a bad one."""
+    if not 0 <= overlap <= MOST_OVERLAP:
+        raise InputError(f"--overlap is a share of a window, from 0 to {MOST_OVERLAP}.")
+    if window is not None and not 1 <= window <= MOST_WINDOW:
+        raise InputError(f"--window is a side in pixels, from 1 to {MOST_WINDOW}.")
+    asked = {"precision": precision} if precision else {}
+    blueprint = validate(ModelSpec, dict(bundle.blueprint) | asked)
+    if window:
+        _check_window(blueprint, window)
+    whole = WHOLE_PIXELS if bundle.setting == "online" else bundle.whole
+    return Recipe(blueprint, bundle.classes, window or bundle.size, overlap, 0 if window else whole)
+
+
+def _check_window(blueprint: ModelSpec, window: int) -> None:
+    from learning.models.check import check_model
+
+    try:
+        check_model(blueprint, window, batch_size=2)
+    except InputError as error:
+        raise InputError(str(error).replace("patch.size", "--window")) from None
