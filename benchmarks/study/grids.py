@@ -21,6 +21,10 @@ TENTH = 412 * 64 * 64 * 4 // 10
 STRENGTHS = {"ewc": 10, "mas": 1, "lwf": 2}
 """The ER-PASS paper's λ. It has no MAS."""
 OFFLINE = ("reference", "second", "driving")
+PRETRAINED = {
+    "model": {"encoder": "tu-resnet18.a1_in1k", "weights": "imagenet"},
+    "train": {"epochs": 5, "patience": None, "lr": 0.001, "schedule": "poly"},
+}
 
 Grid = tuple[str, list[Any], int]
 """A sequence of domains, the methods to run on it, and the count of seeds."""
@@ -41,6 +45,7 @@ def sequences() -> dict[str, Document]:
         "second": {**buildings, "domains": [*buildings["domains"], nairobi], "order": SECOND_ORDER},
         "driving": {**buildings, **roads},
         "stream": stream,
+        "pretrained": {**buildings, **PRETRAINED},
     }
 
 
@@ -64,6 +69,10 @@ def parts() -> dict[str, list[Grid]]:
             ("driving", pair, 3),
         ],
         "bytes": [("reference", [_with("keep", bytes=TENTH), _with("keep", size=SIZES[0])], 3)],
+        "pretrained": [
+            ("pretrained", ["finetune", "er-pass", _with("keep", size=SIZES[0]), "experts"], 3),
+            ("pretrained", ["joint"], 3),
+        ],
         "defaults": [(name, ["finetune", *STRENGTHS], 3) for name in OFFLINE],
     }
 
