@@ -2,8 +2,8 @@
 
     python -m benchmarks.init_file runs/init [--seeds 0 1 2] [--files init random]
 
-Both have the domains, labels and order of examples/buildings-small.yaml. Each run is one command with
-every core and an output folder of its own, timed from its start to its end.
+Both have the domains, labels and order of examples/buildings-small.yaml. Each run is one command
+with every core and an output folder of its own, timed from its start to its end.
 """
 
 import argparse

@@ -339,6 +339,8 @@ class Evaluate(Stage):
     """The split as described at each of those that differ, from the least up."""
     own: int | None = field(default=None, metadata=WHEN_SET)
     """For experts, the place of the split's domain, if it has been learned."""
+    routing: int | None = field(default=None, metadata=WHEN_SET)
+    """For experts, the version of the router's rules."""
 
     def cost(self, count: Count) -> float:
         """One forward pass for each example, and a fixed overhead."""

@@ -31,7 +31,7 @@ class Net(nn.Module):
             "dict": {"aux": maps, "out": logits},
             "object": SimpleNamespace(logits=logits),
             "tuple": (logits, maps),
-            "sigmoid": logits.sigmoid(),
+            "sigmoid": logits.sigmoid().squeeze(1),
             "nothing": {"a": logits, "b": maps},
         }.get(self.returns, logits)
 
@@ -50,6 +50,17 @@ class UNet(nn.Module):
         coarse = self.two(functional.max_pool2d(fine, 4))
         coarse = coarse * self.pooled(coarse)[:, :8].sigmoid()
         return self.out(torch.cat([fine, functional.interpolate(coarse, scale_factor=4)], 1))
+
+
+class Temporal(nn.Module):
+    """Takes its bands as moments in time."""
+
+    def __init__(self, in_channels, classes):
+        super().__init__()
+        self.mix = nn.Conv3d(1, classes, (in_channels, 1, 1))
+
+    def forward(self, images):
+        return self.mix(images[:, None])[:, :, 0]
 
 
 def masks_of(model, images, mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225)):

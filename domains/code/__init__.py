@@ -83,7 +83,9 @@ class Code:
             code = cls(target, options, sources, files, folder=folder, setting=setting)
         content = _content(options.get("path"))
         others = [value for name, value in options.items() if name != "path" or not content]
-        return replace(code, content=content, named=dict(_named(others, folder)))
+        # Code that opens a relative name finds it in the working folder.
+        named = {**dict(_named(others, folder)), **dict(_named(others, Path.cwd()))}
+        return replace(code, content=content, named=named)
 
     @classmethod
     def of(cls, given: Any, folder: Path, setting: str) -> "Code":
@@ -105,7 +107,7 @@ class Code:
     @cached_property
     def digest(self) -> str:
         """A hash of its code, and of the files that its options name."""
-        named = sorted(filter(None, self.named.values()))
+        named = sorted({each for each in self.named.values() if each})
         return _sha256([self.target, self.sources, self.library, self.content, named])
 
     @contextmanager

@@ -47,6 +47,17 @@ def capture(
     return sources, files
 
 
+def defines_factory(source: str, name: str) -> bool:
+    """Whether a module's text has a class of this name, or such a function that takes `classes`."""
+    for node in ast.parse(source).body:
+        if isinstance(node, ast.ClassDef | ast.FunctionDef) and node.name == name:
+            if isinstance(node, ast.ClassDef):
+                return True
+            named = [each.arg for each in node.args.args + node.args.kwonlyargs]
+            return "classes" in named or bool(node.args.kwarg)
+    return False
+
+
 def library_record(package: str) -> str | None:
     """The installer's list of a package's files with their hashes, or None if it lists none."""
     records = (

@@ -74,6 +74,8 @@ class _Hasher(pickle.Pickler):
             return value.__name__
         if isinstance(value, type | FunctionType):
             return self._definition(value)
+        if hasattr(type(value), "cache_info"):  # which `functools.cache` made
+            return [value.__wrapped__]
         if isinstance(value, CodeType):
             return [value.co_code, value.co_consts, value.co_names, value.co_varnames]
         if isinstance(value, staticmethod | classmethod):

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from domains.errors import InputError
-from domains.readers.rasters import File, Header, within_limits
+from domains.readers.rasters import File, Header, looks_like_alpha, within_limits
 
 _OVERSHOOT = 0.1  # past [0, 1], as bicubic resizing leaves
 
@@ -19,7 +19,8 @@ def image_values(given: Any, name: str, eight_bit: bool, shape: Any = None) -> n
     With `eight_bit`, floats in [0, 1], or whole ones up to 255, become uint8.
     """
     if isinstance(given, Image.Image) and given.mode in ("P", "RGBA", "CMYK"):
-        given = given.convert("RGB")
+        is_picture = given.mode == "RGBA" and not looks_like_alpha(np.asarray(given)[..., 3])
+        given = given if is_picture else given.convert("RGB")  # such as near infrared
     values = _array(given, name)
     if values.ndim not in (2, 3) or not values.size:
         raise InputError(f"{name} has the shape {values.shape}. Give H×W×bands, or bands×H×W.")

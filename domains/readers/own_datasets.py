@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from domains.errors import InputError
+from domains.errors import InputError, suggest
 from domains.readers.arrays import as_file, digest_of, image_values, mask_values
 from domains.readers.rasters import File
-from domains.settings import Domain
+from domains.settings import SPLITS, Domain
 
 PARTS = ("image", "mask")
 WHOLE = "all"
@@ -23,6 +23,7 @@ WHOLE = "all"
 
 _TRIED_TWICE = 8
 _PAIRS_HELD = 4
+_ALIASES = {"valid": "val", "validation": "val"}
 _MASK_KEYS = ("mask", "label", "labels", "target")
 _NOT_THE_SAME = (
     "{} differs each time that it is read. Leave random augmentation out of the dataset: keepseg "
@@ -110,7 +111,11 @@ class OwnDataset:
                 given = None
         found = {split if asked else WHOLE: given}
         if isinstance(given, Mapping):
-            found = {split: None, "val": given.get("validation", given.get("valid")), **given}
+            found = {split: None} | {_ALIASES.get(key, key): each for key, each in given.items()}
+            for key in found.keys() - SPLITS:
+                raise InputError(
+                    f"{self.code.setting}: '{key}' is no split. {suggest(str(key), SPLITS)}"
+                )
         for each in found.values():
             if each is not None and not (hasattr(each, "__len__") and hasattr(each, "__getitem__")):
                 raise InputError(

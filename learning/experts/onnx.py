@@ -152,6 +152,7 @@ class _Routing(nn.Module):
     def __init__(self, chooser: Chooser, network: Network) -> None:
         super().__init__()
         self.side, self.far, self.latest = chooser.side, chooser.far, chooser.router.latest_expert
+        self.lone = chooser.lone
         clusters, domains = chooser.pairs.T
         self.filters = nn.Buffer(filters_for(network.bands))
         self.whitening = nn.Buffer(chooser.whitening.float().contiguous())
@@ -170,7 +171,7 @@ class _Routing(nn.Module):
         filled = (cells.amax(1) > 1e-5).float().mean((1, 2)) >= 1 - MOST_EMPTY
         weights = (down[:, None] * across).flatten() * (filled.float() + 1e-6)
         white = describe_pixels(cells, self.filters) @ self.whitening
-        measured = measure(white, weights, self.means, self.unseen)
+        measured = measure(white, weights, self.means, self.unseen, self.lone)
         nearest, novel = decide(measured, self.experts, self.far)
         expert = torch.where(novel, self.latest, self.experts[nearest])
         return expert[0], self.domains[nearest][0], measured[0][nearest][0]

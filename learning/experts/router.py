@@ -20,7 +20,7 @@ _RIDGE = 0.001
 # A scene is novel if it lies this far from its nearest cluster, for each number in a descriptor,
 # and over this share of its way to the nearest cluster of another expert, or else ten times as far.
 _FAR, _UNCLEAR, _SURELY = 0.2, 0.4, 10
-_LEAST_SHARE, _FEW_CELLS = 0.1, 64
+_LEAST_SHARE, _FEW_CELLS, _LONE = 0.1, 64, 1.5
 
 
 class Choice(NamedTuple):
@@ -157,6 +157,11 @@ class Chooser:
         self.means = router.means @ self.whitening
         few = min(1, int(router.cells.sum()) / _FEW_CELLS) ** 0.5  # whose ridge shrinks distances
         self.unseen = (router.cells == 0) * _FAR * few
+        # A new cell lies farther out than those that the covariance was fitted to.
+        count = max(int(router.cells.sum()), 1)
+        fitted = float((router.scatter @ self.whitening * self.whitening).sum()) / count
+        self.lone = _LONE * fitted / max(1 - fitted / count, 1 / count) / len(router.scatter)
+        """How far from its cluster a single cell may lie by chance."""
         taken = router.examples
         least = _LEAST_SHARE * torch.minimum(taken.amax(0), taken.amax(1, keepdim=True))
         self.pairs = ((taken >= least) & (taken > 0)).nonzero()
@@ -175,6 +180,7 @@ class Chooser:
                 torch.ones(len(view)).double(),
                 self.means,
                 self.unseen,
+                self.lone,
             )
             for key, view in distinct.items()
         }
@@ -186,7 +192,7 @@ class Chooser:
         return Choice(pairs[nearest][1], expert, bool(novel))
 
 
-def measure(cells: Tensor, weights: Tensor, means: Tensor, unseen: Tensor) -> Tensor:
+def measure(cells: Tensor, weights: Tensor, means: Tensor, unseen: Tensor, lone: float) -> Tensor:
     """Compare a scene's whitened descriptors with each whitened mean, as 2 × clusters.
 
     The first row is the mean squared distance of the cells' centre, less what chance would add. So
@@ -199,7 +205,7 @@ def measure(cells: Tensor, weights: Tensor, means: Tensor, unseen: Tensor) -> Te
     shares = weights / weights.sum()
     centre, count = shares @ cells, 1 / shares.square().sum()
     spread = shares @ (cells - centre).square().mean(1) * count / (count - 1).clamp_min(0.5)
-    spread = torch.where(count > 1.5, spread, 1.0)
+    spread = torch.where(count > 1.5, spread, lone)
     distances = (centre - means).square().mean(1) - spread / count
     evidence = distances / spread.clamp_min(1) * (count > FEWEST_CELLS - 0.5)
     return torch.stack([torch.where(unseen > 0, unseen, distances), evidence * (unseen == 0)])

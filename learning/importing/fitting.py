@@ -25,13 +25,17 @@ def fit(
     `spec_for` lets it.
 
     Raises:
-        InputError: For a tensor that is missing, extra, misshapen or not finite.
+        InputError: For a tensor that is missing, extra, misshapen or NaN.
     """
 
     def attempt(spec: ModelSpec) -> tuple[ModelSpec, nn.Module, Match]:
         module = trial_network(spec).module
         found = match(groups, module, prefix)
-        if found.missing and (renamed := _as_transformers_names_them(module, source)):
+        if (
+            found.missing
+            and prefix is None
+            and (renamed := _as_transformers_names_them(module, source))
+        ):
             found = min(found, match({"": renamed}, module), key=lambda each: len(each.missing))
         return spec, module, found
 
@@ -55,8 +59,10 @@ def _as_transformers_names_them(module: nn.Module, source: Path | str) -> Tensor
     The folder's own configuration is not read.
     """
     layers: list[Any] = [layer for layer in module.modules() if hasattr(layer, "base_model_prefix")]
-    folder = Path(source) if Path(source).is_dir() else Path(source).parent
-    if not (layers and isinstance(source, Path) and (folder / "config.json").is_file()):
+    if not (layers and isinstance(source, Path)):
+        return None
+    folder = source.parent if source.name == "model.safetensors" else source
+    if not (folder / "config.json").is_file():
         return None
     loaded, notes = type(layers[0]).from_pretrained(
         folder,

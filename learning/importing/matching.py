@@ -11,8 +11,10 @@ from domains.errors import InputError
 from learning.models.network import Tensors
 
 _COMPILED = re.compile(r"(?<![^.])_orig_mod\.")
-# What a Lightning module or an average of weights holds beside its model, and no prediction reads.
-_BESIDE = re.compile(r"loss|criterion|metric|^(class_weights?|pos_weight|n_averaged)$", re.I)
+# What a Lightning module, an average of weights or smp's `aux_params` adds, and no mask depends on.
+_BESIDE = re.compile(
+    r"loss|criterion|metric|^(class_weights?|pos_weight|n_averaged|classification_head)$", re.I
+)
 _COUNTER = "num_batches_tracked"
 _MOST_PARTS, _SHOWN = 4, 3
 
@@ -42,7 +44,7 @@ class Match:
             ]
         found = []
         if self.rivals:
-            prefixes = ", ".join(f"'{each}'" for each in [self.prefix, *self.rivals])
+            prefixes = _listed([self.prefix, *self.rivals])
             found.append(f"It holds several models: {prefixes}. Choose one with --prefix.")
         if self.missing:
             found.append(
@@ -65,7 +67,7 @@ class Match:
         return found
 
     def _why(self, names: list[str]) -> str:
-        if all("aux" in name or name.startswith("classification_head") for name in names):
+        if all("aux" in name for name in names):
             return "an auxiliary head that only one of the two has, such as aux_loss=True adds"
         if all(name.endswith(("running_mean", "running_var")) for name in names):
             return "only the parameters were saved, and not the whole state_dict()"
@@ -94,23 +96,25 @@ class Match:
 
 def match(groups: Mapping[str, Tensors], module: nn.Module, prefix: str | None = None) -> Match:
     """Pair a checkpoint's tensors with the module's. With `prefix`, all others are passed over."""
-    wanted = module.state_dict()
-    saved = {
-        _COMPILED.sub("", place + name): (place, tensor)
-        for place, group in groups.items()
-        for name, tensor in group.items()
-    }
-    if prefix:
-        start = re.compile(rf"(.*\.)??{re.escape(_COMPILED.sub('', prefix).strip('.'))}\.")
-        if not (chosen := {name: each for name, each in saved.items() if start.match(name)}):
-            raise InputError(f"--prefix: no name has '{prefix}'. There are {_some(saved)}.")
-        saved = chosen
-    (theirs, ours), others = _prefixes(saved, wanted)
-    found = {ours + n[len(theirs) :]: each for n, each in saved.items() if n.startswith(theirs)}
-    places = {place for name, (place, _) in found.items() if name in wanted}
-    tensors = {
-        name: tensor for name, (place, tensor) in found.items() if place in places or not places
-    }
+    wanted, saved, group_of = module.state_dict(), {}, {}
+    for place, group in groups.items():
+        for name, tensor in group.items():
+            key = _COMPILED.sub("", place + name)
+            saved[key], group_of[key] = tensor, place
+    ours, (theirs, *others) = _prefixes(saved, module)
+    if prefix is not None:
+        theirs, others = _chosen(prefix, [theirs, *others], groups)
+
+    def under(start: str) -> Tensors:
+        return {ours + n[len(start) :]: each for n, each in saved.items() if n.startswith(start)}
+
+    first = next((name for name in under(theirs) if name in wanted), None)
+    place = first and group_of[theirs + first[len(ours) :]]
+    own = [name for name in saved if place is None or group_of[name] == place]
+    # A name belongs to the longest prefix that it has.
+    starts = sorted([theirs, *others], key=len, reverse=True)
+    own = [name for name in own if next(filter(name.startswith, starts), theirs) == theirs]
+    tensors = {ours + name[len(theirs) :]: saved[name] for name in own if name.startswith(theirs)}
     misshapen = {
         name: (tuple(tensors[name].shape), tuple(value.shape))
         for name, value in wanted.items()
@@ -125,17 +129,9 @@ def match(groups: Mapping[str, Tensors], module: nn.Module, prefix: str | None =
     }
 
     def differs(other: str) -> bool:
-        pairs = (
-            (saved[other + name[len(ours) :]][1], tensors[name])
-            for name in tensors.keys() & wanted.keys()
-        )
-        return any(not one.equal(another) for one, another in pairs)
+        return any(not v.equal(weights[n]) for n, v in under(other).items() if n in weights)
 
-    beside = [
-        name
-        for name, (place, _) in saved.items()
-        if place in places and not name.startswith((theirs, *others))
-    ]
+    beside = (name.removeprefix(place or "") for name in own if not name.startswith(theirs))
     return Match(
         weights,
         missing=[
@@ -145,19 +141,19 @@ def match(groups: Mapping[str, Tensors], module: nn.Module, prefix: str | None =
         ],
         extra=[n for n in tensors if n not in wanted and not _BESIDE.search(n.split(".")[0])],
         misshapen=misshapen,
-        outside=[name for name in beside if not _BESIDE.search(name.removeprefix(min(places)))],
+        outside=[name for name in beside if prefix is None and not _BESIDE.search(name)],
         prefix=theirs,
-        rivals=list(filter(differs, others)),
+        rivals=list(filter(differs, others)) if prefix is None else [],
     )
 
 
-def _prefixes(saved: Iterable[str], wanted: Iterable[str]) -> tuple[tuple[str, str], list[str]]:
-    """The checkpoint's prefix and the model's, without which the most names agree.
+def _prefixes(saved: Iterable[str], module: nn.Module) -> tuple[str, list[str]]:
+    """The model's prefix and the checkpoint's, without which the most names agree.
 
-    Also returns the checkpoint's other prefixes under which just the same names are.
+    The checkpoint's is followed by any others under which the same weights are.
     """
     ours = defaultdict(list)
-    for name in wanted:
+    for name in module.state_dict():
         for start, rest in _cuts(name):
             ours[rest].append(start)
     agreeing = defaultdict(set)
@@ -168,10 +164,22 @@ def _prefixes(saved: Iterable[str], wanted: Iterable[str]) -> tuple[tuple[str, s
                 agreeing[start, own].add(own + rest)
     ranked = sorted(agreeing, key=lambda pair: (-len(agreeing[pair]), len(pair[0] + pair[1])))
     if not ranked:
-        return ("", ""), []
-    best = ranked[0]
-    others = (p for p in ranked[1:] if p[1] == best[1] and agreeing[p] == agreeing[best])
-    return best, [start for start, _ in others]
+        return "", [""]
+    own, weights = ranked[0][1], agreeing[ranked[0]] & dict(module.named_parameters()).keys()
+    return own, [pair[0] for pair in ranked if pair[1] == own and agreeing[pair] >= weights]
+
+
+def _chosen(prefix: str, starts: list[str], places: Iterable[str]) -> tuple[str, list[str]]:
+    """The shortest of `starts` that begins with the user's prefix, as a whole or within a group."""
+    named = f"{_COMPILED.sub('', prefix).strip('.')}.".lstrip(".")
+    for start in sorted(starts, key=len):
+        if start.startswith((named, *(place + named for place in places))):
+            return start, [other for other in starts if other != start]
+    raise InputError(f"--prefix: no model is under '{prefix}'. Use one of: {_listed(starts)}.")
+
+
+def _listed(prefixes: Iterable[str]) -> str:
+    return ", ".join(f"'{each or '.'}'" for each in prefixes)
 
 
 def _cuts(name: str) -> Iterator[tuple[str, str]]:

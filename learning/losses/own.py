@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from domains import IGNORE
 from domains.errors import InputError
@@ -49,11 +50,13 @@ def own_loss(code: Any, classes: int, device: torch.device) -> Loss:
 
 def _failure(loss: Loss, classes: int) -> str | None:
     """What is wrong with the loss of a small batch, on the CPU, where a bad index is not fatal."""
-    logits = torch.randn(3, 1 if classes == 2 else classes, 32, 32, requires_grad=True)
-    labels = torch.randint(classes, (3, 32, 32))
+    count = 4 if classes == 3 else 3
+    logits = torch.randn(count, 1 if classes == 2 else classes, 32, 32, requires_grad=True)
+    labels = torch.randint(classes, (count, 32, 32))
     labels[:, :4] = IGNORE
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), _NoPairing((count, count, 32, 32)):
+            warnings.filterwarnings("error", "Using a target size")  # as `mse_loss` broadcasts
             value = loss(logits, labels)
         if not (isinstance(value, Tensor) and value.numel() == 1 and value.isfinite()):
             return f"it returns {value!r:.60}."
@@ -63,6 +66,19 @@ def _failure(loss: Loss, classes: int) -> str | None:
     if not slopes.any():
         return "it does not depend on the logits."
     return "it learns from ignored pixels." if slopes[:, :, :4].any() else None
+
+
+class _NoPairing(TorchFunctionMode):
+    """N×1×H×W and N×H×W broadcast to N×N×H×W, which pairs each image with every mask."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self._shape = shape
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **kwargs or {})
+        if getattr(result, "shape", None) == self._shape:
+            raise ValueError("broadcasting pairs each image with every mask of its batch")
+        return result
 
 
 def _as_they_are(loss: Loss, logits: Tensor, labels: Tensor) -> Tensor:

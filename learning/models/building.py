@@ -27,11 +27,18 @@ def build_module(spec: ModelSpec, pretrained: bool = False, adapt: Adapt | None 
         weights = True if weights and model.encoder.startswith("tu-") else weights
         module = smp.create_model(model.arch, model.encoder, weights, **arguments_of(spec))
     module = adapt(module) if adapt else module
-    module.to(memory_format=torch.channels_last)
+    channels_last(module)
     if model.is_own:
         allow_views(module, spec)
     if model.is_own or spec.logits == 2:
         module.register_forward_hook(AsLogits(spec.classes))
+    return module
+
+
+def channels_last(module: nn.Module) -> nn.Module:
+    """Reorder its 2-D kernels in memory. `Module.to` would fail on a 3-D one."""
+    for weight in (weight for weight in module.parameters() if weight.dim() == 4):
+        weight.data = weight.data.to(memory_format=torch.channels_last)
     return module
 
 

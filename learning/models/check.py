@@ -1,6 +1,7 @@
 """Find out, before any training, whether a model can be built and can take the patches."""
 
 import inspect
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from learning.models.unet import PlainUNet
 from learning.settings import IMAGENET, PLAIN_UNET, Model, ModelSpec
 
 _TRIES = 8
+_RESHAPING = re.compile(r"(Uns|S)queeze|(Unsafe)?View|Upsample|Permute|Select|Slice|Clone|ToCopy")
 
 
 def check_model(spec: ModelSpec, size: int, batch_size: int) -> tuple[int, int]:
@@ -98,7 +100,10 @@ def _check_outputs(network: Network, size: int) -> None:
     ):
         small = (size, size) if network.fixed_side else network.padded_size(64, 64)
         network.module.eval()(torch.zeros(1, network.bands, *small))
-    if type(steps[-1]).__name__.startswith(("Sigmoid", "Softmax")):
+    last = steps[-1]
+    while _RESHAPING.match(type(last).__name__):
+        last = last.next_functions[0][0]
+    if type(last).__name__.startswith(("Sigmoid", "Softmax")):
         raise InputError(
             f"model: {network.spec.model.title} ends in a sigmoid or a softmax, and keepseg needs "
             "logits. Leave that last step out: the weights stay the same."

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
+from learning.models.building import channels_last
 from learning.models.network import Network
 
 _PROBE = 128  # the side of a trial image, where the model takes one so small
@@ -19,7 +20,7 @@ def streamline(network: Network, side: int, bands: int) -> Network:
     side = _PROBE if side > _PROBE and network.accepts(_PROBE, _PROBE) else side
     probe = torch.randn(1, bands, side, side, generator=torch.Generator().manual_seed(0))
     module = _folded(module, probe.to(network.device))
-    network.module = module.to(memory_format=torch.channels_last)
+    network.module = channels_last(module)
     return network.narrow()
 
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from learning.cpu.kernels import in_use
+from learning.models.building import channels_last
 from learning.models.network import Tensors, prefixed, section
 from learning.settings import Train
 from learning.training.nadam import NAdam
@@ -36,8 +37,7 @@ class Optimizer:
         self._groups.pop("penalty-optimizer", None)
         ours = set(self._weights())
         if own := [w for w in penalty.parameters() if w.requires_grad and w not in ours]:
-            for weight in (weight for weight in own if weight.dim() == 4):
-                weight.data = weight.data.contiguous(memory_format=torch.channels_last)
+            channels_last(penalty)
             self._groups["penalty-optimizer"] = _Group(own, self._train)
 
     def gradients(self, loss: Tensor) -> list[Tensor | None]:

@@ -78,8 +78,9 @@ class Learner:
         return HostCrops(examples, size, self.train.augment)
 
     def hold(self, state: Tensors) -> None:
-        """Regularise toward this consolidated state from now on."""
-        self.held = {name: value.to(self.network.device) for name, value in state.items()}
+        """Regularise toward this consolidated state from now on. With no regulariser, drop it."""
+        kept = state.items() if self.regularizer else ()
+        self.held = {name: value.to(self.network.device) for name, value in kept}
         if not (self.regularizer and state):
             return
         # SGD overshoots once lr × λ × curvature nears 1. Adam's steps are bounded.

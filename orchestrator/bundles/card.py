@@ -105,7 +105,7 @@ def model_card(
     return _CARD.format(
         pixels=_WITH_PIXELS if with_memory else _WITHOUT_PIXELS,
         model=_model(bundle, result),
-        made="Imported into" if bundle.whole else "Trained with",
+        made="Imported into" if bundle.domains[-1].whole else "Trained with",
         scores=_scores(bundle, result) if result else "None: its data was not at hand.\n",
         classes=_classes(bundle, result),
         domains=_domains(bundle),
@@ -141,7 +141,7 @@ def _model(bundle: Bundle, result: Result | None) -> str:
     facts = {"Architecture": model.arch, "Setting": bundle.setting, "Patch side": str(bundle.size)}
     if not model.is_own:
         facts["Encoder"] = model.encoder
-    if result and not bundle.whole:
+    if result and not bundle.domains[-1].whole:
         if not (model.is_own or result.before):
             facts["First weights"] = model.weights or "random"
         # A part of the user's own may be named by the path of its file.

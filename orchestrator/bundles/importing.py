@@ -116,7 +116,7 @@ class _Imported:
         check_model(spec, config.patch.size, batch_size=2)
         with drafted(self.target, None, self.force) as draft:
             described = config.classes, spec, config.patch.size, config.setting, domains
-            bundle = Bundle(draft, *described, Scoring(), whole=self.whole)
+            bundle = self._finish(Bundle(draft, *described, Scoring()))
             save_tensors(self.tensors, bundle.weights)
             (draft / PIXEL_FREE).mkdir()
             write_manifest(draft / PIXEL_FREE, config.model_dump(mode="json"))
@@ -148,8 +148,12 @@ class _Imported:
                 self.target,
                 with_memory,
                 self.force,
-                lambda bundle: replace(bundle, blueprint=portable(self.spec), whole=self.whole),
+                self._finish,
             )
+
+    def _finish(self, bundle: Bundle) -> Bundle:
+        domains = tuple(each.model_copy(update={"whole": self.whole}) for each in bundle.domains)
+        return replace(bundle, blueprint=portable(self.spec), domains=domains)
 
 
 def _with(config: Config, section: str, **changes: Any) -> Config:

@@ -29,9 +29,9 @@ def with_code(
     if model is not None:
         name = model if isinstance(model, str) else name_of(model, folder, "model.arch", [])
         code = Code.find(name, options, folder, "--model")
+        bundle.refuse_own_code(code)
     elif modules or was_passed(arch):
-        bundle.check_code_lies_in(folder, "--modules", "--model")
-        code = Code.find(arch, options, folder, "--modules")
+        code = bundle.code_in(folder, "--modules", "--model")
     else:
         code = _as_trained(bundle, trained_in)
     if code.target == arch and code.digest != spec.model_dump()["code"]:
@@ -47,10 +47,7 @@ def _as_trained(bundle: Bundle, trained_in: str | None) -> Code:
     arch = spec.model.arch
     for folder in (Path(trained_in), Path.cwd()) if trained_in else ():
         with suppress(InputError):
-            bundle.check_code_lies_in(folder, "", "")
-            if (
-                code := Code.find(arch, spec.model.options, folder, "model.arch")
-            ).digest == spec.code:
+            if (code := bundle.code_in(folder, "modules", "--model")).digest == spec.code:
                 return code
     if "#" in arch:
         raise InputError(

@@ -62,7 +62,7 @@ class Predictor:
             how = preprocessing_of(scene, domains, count, given, self._router)
             return self._segmenter.mask_of(scene, how)
 
-        if getattr(image, "ndim", 0) == 4:
+        if isinstance(image, list | tuple) or getattr(image, "ndim", 0) == 4:
             return np.stack([mask_of(one) for one in image])
         return mask_of(image)
 

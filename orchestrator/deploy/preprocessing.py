@@ -47,6 +47,8 @@ class Preprocessing:
     scale: float = 1.0
     expert: int | None = None
     """Which of a model's experts segments it."""
+    whole: int = 0
+    """As `LearnedDomain.whole`."""
 
 
 @dataclass(frozen=True)
@@ -165,7 +167,7 @@ def _read_as(scene: File, domain: LearnedDomain, bands: int, given: Given) -> _M
             f"has pixels of {header.resolution:.3g} m, too far from those of '{domain.name}' to "
             f"resample (scale {scale:.3g}). Mend its georeferencing, or give --scale."
         )
-    return _Match(domain, Preprocessing(imagery, scale), stretch)
+    return _Match(domain, Preprocessing(imagery, scale, whole=domain.whole), stretch)
 
 
 def _check_units(
@@ -187,6 +189,8 @@ def _route(scene: File, matches: list[_Match], router: "SceneRouter") -> _Match:
         with suppress(InputError):  # a scene that cannot be decoded fails later, and stops no other
             choice = router.choose(scene, readings)
     match = by_name[list(router.places)[choice.domain]]
+    if match.domain.name in router.unseen:
+        match = _choose(scene, [each for each in matches if each.domain.name in router.unseen])
     how = replace(match.preprocessing, expert=choice.expert)
     return replace(match, preprocessing=how, novel=choice.novel)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from domains.errors import InputError
 from learning.settings import ModelSpec
-from orchestrator.store.bundle import WHOLE_PIXELS, Bundle
+from orchestrator.store.bundle import Bundle
 from orchestrator.validation import validate
 
 OVERLAP, MOST_OVERLAP, MOST_WINDOW = 0.25, 0.75, 8192
@@ -18,8 +18,10 @@ class Recipe:
     classes: tuple[str, ...]
     window: int
     overlap: float
-    whole: int
-    """The most pixels of a scene that goes through the model at once, as a stream's frames do."""
+    whole_frames: bool
+    """Whether a scene of a frame's size goes through the model at once, as it does online."""
+    only_windows: bool = False
+    """Whether even the scenes of an imported model's own domains go by windows."""
 
 
 def recipe_for(bundle: Bundle, window: int | None, overlap: float, precision: str | None) -> Recipe:
@@ -32,8 +34,8 @@ def recipe_for(bundle: Bundle, window: int | None, overlap: float, precision: st
     blueprint = validate(ModelSpec, dict(bundle.blueprint) | asked)
     if window:
         _check_window(blueprint, window)
-    whole = WHOLE_PIXELS if bundle.setting == "online" else bundle.whole
-    return Recipe(blueprint, bundle.classes, window or bundle.size, overlap, 0 if window else whole)
+    frames = bundle.setting == "online" and not window
+    return Recipe(blueprint, bundle.classes, window or bundle.size, overlap, frames, bool(window))
 
 
 def _check_window(blueprint: ModelSpec, window: int) -> None:

@@ -20,6 +20,10 @@ class SceneRouter:
         self.places = {domain.name: place for place, domain in enumerate(bundle.domains)}
         self.chooser = Chooser(load_router(bundle.blueprint, bundle.weights, len(self.places)))
 
+        taken = self.chooser.router.examples[self.chooser.router.cells > 0].any(0)
+        self.unseen = {name for name, place in self.places.items() if not taken[place]}
+        """The domains that it has no statistics of, and so cannot tell apart."""
+
     def choose(self, scene: File, readings: Mapping[str, tuple[Imagery, float]]) -> Choice:
         """Choose among the named domains, each with the imagery and scale that it would read by."""
         pixels = cache(partial(pixels_of_file, scene))

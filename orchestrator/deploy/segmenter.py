@@ -24,6 +24,7 @@ from learning.models.folding import streamline
 from orchestrator.deploy.preprocessing import Preprocessing
 from orchestrator.deploy.recipe import Recipe
 from orchestrator.deploy.scenes import SceneTask
+from orchestrator.store.bundle import WHOLE_PIXELS
 
 _PANEL_BYTES = 2**29
 _EXPERTS_LOADED = 4
@@ -42,7 +43,7 @@ class Segmenter:
         network = load_network(recipe.blueprint, self._weights, self._gpu, expert)
         network = streamline(network, recipe.window, recipe.blueprint.bands)
         # Short windows are padded as they were when the model was scored.
-        return Slider(network, "symmetric" if recipe.whole else "constant")
+        return Slider(network, "symmetric" if recipe.whole_frames else "constant")
 
     def attempt_all(
         self, tasks: Sequence[SceneTask], advance: Callable[[int], None]
@@ -88,7 +89,7 @@ class Segmenter:
     ) -> Iterator[Block]:
         imagery, (height, width) = how.imagery, scene.header.whole.shape
         zoom = Zoom(scene.header.whole, how.scale)
-        down, across = self._axes(slider, *zoom.shape)
+        down, across = self._axes(slider, how.whole, *zoom.shape)
         rows, columns = map(Taps.between, (height, width), zoom.shape)
         step = self._panel_width(slider, scene, zoom.scale, down.reach)
         for left in range(0, width, step):
@@ -108,10 +109,11 @@ class Segmenter:
                 yield block, mask
                 advance(mask.size)
 
-    def _axes(self, slider: Slider, height: int, width: int) -> tuple[Axis, Axis]:
+    def _axes(self, slider: Slider, whole: int, height: int, width: int) -> tuple[Axis, Axis]:
         recipe = self.recipe
         sides = recipe.window, recipe.window
-        if height * width <= recipe.whole:
+        most = WHOLE_PIXELS if recipe.whole_frames else 0 if recipe.only_windows else whole
+        if height * width <= most:
             sides = slider.network.window_for(height, width)
         return Axis.over(height, sides[0], recipe.overlap), Axis.over(
             width, sides[1], recipe.overlap

@@ -80,8 +80,9 @@ class Experiment:
         if config.start_from:
             origin = self.origin(config.start_from)
             origin.check(config)
-            if not any(key.endswith("model.arch") for key in flatten({**self.document, **point})):
-                origin.bundle.check_code_lies_in(self.modules, "`modules`", "model.arch")
+            if config.model.is_own:
+                named = any(k.endswith("model.arch") for k in flatten({**self.document, **point}))
+                origin.check_code(config.model, self.modules, named)
         domains = tuple(map(self._with_dataset, config.domains))
         return config.model_copy(update={"domains": domains})
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, model_validator
 
-from domains.code import is_own
+from domains.code import Code, is_own
 from domains.errors import InputError
 from domains.schema import Settings
 from learning.built_in import BUILT_IN
@@ -99,6 +99,13 @@ class Origin:
         """Raise InputError if a run with these settings cannot start from the bundle."""
         for problem in self._problems(config):
             raise InputError(f"start_from: {problem}")
+
+    def check_code(self, model: Model, modules: Path, is_named: bool) -> None:
+        """Raise InputError unless the model's code is the user's, whose file may name it."""
+        if is_named:
+            self.bundle.refuse_own_code(Code.find(model.arch, {}, modules, "model.arch"))
+        else:
+            self.bundle.code_in(modules, "`modules`", "model.arch")
 
     def _problems(self, config: Config) -> list[str]:
         bundle, carry, method = self.bundle, self.carry, config.method

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from domains.code import Code
 from domains.errors import InputError
 from domains.readers.cells import cell_side
+from learning.built_in import ROUTING_VERSION
 from learning.method import Budget, Pretraining, Source
 from learning.settings import Train
 from orchestrator.experiment.config import Config
@@ -299,6 +300,7 @@ class RunBuilder:
             "zooms": tuple(scale / own for scale in scales),
             "views": tuple(map(self.shared, views)),
             "own": j if j < learned else None,
+            "routing": ROUTING_VERSION,
         }
 
     def _validation(self, k: int) -> tuple[Stage, ...]:

@@ -10,8 +10,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
-from domains.code import was_passed
-from domains.code.modules import locate
+from domains.code import Code, was_passed
+from domains.code.modules import defines_factory, locate
 from domains.errors import InputError, suggest
 from domains.readers.profile import Levels
 from domains.readers.windows import Window
@@ -65,6 +65,8 @@ class LearnedDomain(Settings):
     labels: dict[str, str] = Field(default_factory=dict)
     attribute: str | None = None
     layer: str | None = None
+    whole: int = when_set(0, ge=0, le=8192**2)
+    """If a model was imported with it, the most pixels of a scene that go through at once."""
     best: float | None = None
     """The highest score that any stage has had on it."""
 
@@ -100,7 +102,6 @@ class Description(Settings):
     domains: tuple[LearnedDomain, ...] = Field(min_length=1)
     scoring: Scoring = Scoring()
     experts: int = when_set(0, ge=0)
-    whole: int = when_set(0, ge=0, le=8192**2)
 
     @model_validator(mode="after")
     def _check_blueprint(self) -> Self:
@@ -134,8 +135,6 @@ class Bundle:
     scoring: Scoring
     experts: int = 0
     """How many the weights hold, with a router. 0 for a plain model."""
-    whole: int = 0
-    """For an imported model, the most pixels of a scene that it takes at once, as it used to."""
     sources: dict[str, Domain] = field(default_factory=dict, compare=False)
     """A run's own domains by name, with their paths, which no bundle records."""
 
@@ -169,23 +168,36 @@ class Bundle:
         """The path of the model's safetensors file."""
         return self.folder / WEIGHTS
 
-    def check_code_lies_in(self, modules: Path, given_by: str, named_by: str) -> None:
-        """Raise InputError unless any code that the model names is the user's, in `modules`.
+    def code_in(self, modules: Path, given_by: str, named_by: str) -> Code:
+        """The user's code that the model names. Nothing is run, and it must be in `modules`.
 
-        A bundle may be anyone's, so it can name nothing that is installed, or that it holds.
+        A bundle may be anyone's, so it can name no installed module, and no script that merely
+        lies there. The last two arguments name the settings that a refusal points to.
         """
         model = self.blueprint.model
-        if not model.is_own or was_passed(model.arch):
-            return
         module, _, name = model.arch.partition(":")
         is_plain = all(map(str.isidentifier, [*module.split("."), name]))
-        file = locate(module, [modules]) if is_plain else None
-        if not (file and file.exists()) or file.resolve().is_relative_to(self.folder.resolve()):
-            raise InputError(
-                f"{self.folder} is built by {model.arch}, which is not in {modules}. A bundle "
-                f"runs no code of its own: give {given_by} the folder that holds yours, or name "
-                f"the function as {named_by}."
-            )
+        if was_passed(model.arch) or (is_plain and locate(module, [modules])):
+            code = Code.find(model.arch, model.options, modules, given_by)
+            self.refuse_own_code(code)
+            is_same = code.pickled or code.digest == self.blueprint.model_dump()["code"]
+            if is_same or defines_factory(code.sources.get(module, ""), name):
+                return code
+        raise InputError(
+            f"{self.folder} is built by {model.arch}, which {modules} does not define. A bundle "
+            f"runs no code of its own: give {given_by} the folder that holds yours, or name the "
+            f"function as {named_by}."
+        )
+
+    def refuse_own_code(self, code: Code) -> None:
+        """Raise InputError if any of these modules is a file or a link within the bundle."""
+        for file in code.files.values():
+            places = (each.resolve() for each in (file, *file.parents))
+            if any(place.is_relative_to(self.folder.resolve()) for place in places):
+                raise InputError(
+                    f"{file} is in the bundle, which runs no code of its own. If you trust that "
+                    "file, move it out."
+                )
 
     def domains_named(self, name: str | None) -> tuple[LearnedDomain, ...]:
         """The domain of this name, or with none, all of them."""

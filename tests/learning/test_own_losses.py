@@ -45,6 +45,19 @@ def test_each_form_of_cross_entropy_is_that_of_the_labelled_pixels(loss, classes
 
 
 @pytest.mark.parametrize(
+    "loss",
+    [
+        lambda x, y: 1 - 2 * (x.sigmoid() * y).sum() / (x.sigmoid().sum() + y.sum()),
+        lambda x, y: functional.mse_loss(x.sigmoid(), y.float()),
+        lambda x, y: (x[:, 0].sigmoid() - y).square().mean(),
+    ],
+)
+def test_no_image_is_paired_with_another_ones_mask(loss):
+    labels = torch.randint(2, (4, 8, 8))
+    assert made(loss, 2)((labels[:, None] - 0.5) * 40, labels).abs() < 1e-6
+
+
+@pytest.mark.parametrize(
     ("loss", "message"),
     [
         (nn.CrossEntropyLoss(reduction="none"), "it returns tensor"),

@@ -8,7 +8,7 @@ import pytest
 import timm
 import torch
 
-from orchestrator import Predictor, export, import_model, run
+from orchestrator import InputError, Predictor, export, import_model, run
 from orchestrator.planning.planner import Planner
 from tests import tiny
 from tests.orchestrator.bundling import carry_on, export_quickly
@@ -20,7 +20,6 @@ FAMILIES = {
         "encoder": "tu-vit_small_patch14_dinov2",
         "options": {
             "img_size": 56,
-            "depth": 4,
             "embed_dim": 48,
             "decoder_intermediate_channels": [8, 8, 8, 8],
             "decoder_fusion_channels": 8,
@@ -106,6 +105,10 @@ def test_a_folder_of_transformers_is_imported_and_learns_on(tmp_path, cluster):
     file = {"classes": ["road", "building", "car"], "model": {"arch": "hf:build"}}
     file |= {"modules": str(tmp_path), "patch": {"size": 64}}
     bundle = import_model(file, tmp_path / "saved", tmp_path / "bundle").folder
+
+    torch.save({"other": torch.ones(1)}, tmp_path / "saved/other.pt")
+    with pytest.raises(InputError, match="None of its tensors"):
+        import_model(file, tmp_path / "saved/other.pt", tmp_path / "other")
 
     image = np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8)
     logits = model(torch.tensor((image / 255 - 0.5) / 0.1).float().permute(2, 0, 1)[None]).logits

@@ -108,11 +108,17 @@ def test_a_bundle_runs_no_code_of_its_own(team, bundle, tmp_path, monkeypatch):
         with pytest.raises(InputError, match="no code of its own"):
             attempt()
     manifest = json.loads((planted / "bundle.json").read_text())
-    for arch in ("subprocess:run", "team:torch.hub.load"):
+    (planted / "__init__.py").write_text((planted / "team.py").read_text())
+    (planted / "link.py").symlink_to(team[0] / "team.py")
+    (tmp_path / "script.py").write_text((planted / "team.py").read_text() + "\ndef main(): ...")
+    for arch in ("subprocess:run", "script:torch.hub.load", "script:main", "bundle.link:Net"):
         manifest["blueprint"]["model"]["arch"] = arch
         (planted / "bundle.json").write_text(json.dumps(manifest))
         with pytest.raises(InputError, match="no code of its own"):
-            Predictor(planted, modules=team[0])
+            Predictor(planted, modules=tmp_path)
+    (planted / "numpy.py").write_text((planted / "team.py").read_text())
+    with pytest.raises(InputError, match="no code of its own"):
+        Predictor(planted, modules=team[0], model="team:Net")
     assert not (tmp_path / "ran").exists()
 
 
@@ -130,7 +136,7 @@ def test_it_carries_on_with_no_old_data(method, team, bundle, tmp_path, cluster)
         torch.testing.assert_close(first, dict(model.state_dict()), atol=0, rtol=0)
         assert (result.experts, result.routing[1]) == ([2], [0, 1, 0])
         old = pictures(folder / "north/test/images")
-        found = Predictor(after.folder, modules=folder, window=64, precision="fp32")(old)
+        found = Predictor(after.folder, modules=folder, precision="fp32")(old)
         np.testing.assert_array_equal(found, own_code.masks_of(model, old, MEAN, STD))
 
 

@@ -10,6 +10,7 @@ import pytest
 
 from orchestrator import Experiment, InputError, Predictor, evaluate, plan, run, table
 from orchestrator.experiment.document import to_yaml
+from orchestrator.planning.planner import Planner
 from tests import own_code, tiny
 from tests.orchestrator.bundling import carry_on, export_quickly, last_weights
 from tests.shared import ROOT
@@ -59,6 +60,18 @@ def test_an_edit_trains_again_and_is_noticed_by_export(folder, cluster):
     assert plan(Experiment(short, folder), folder / "out").train_stages_done == 0
     with pytest.raises(InputError, match="has moved or changed"):
         export_quickly(folder / "out", folder / "other")
+
+
+@pytest.mark.parametrize("place", [".", "configs"])
+def test_a_file_that_an_option_names_is_keyed_by_its_content(place, folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    (folder / "configs").mkdir()
+    keys = set()
+    for content in ("one", "two"):
+        (folder / place / "encoder.pt").write_text(content)
+        experiment = Experiment(document(model__options={"init": "encoder.pt"}), folder / "configs")
+        keys.add(Planner(experiment).plan(experiment.config).trainings[0].key)
+    assert len(keys) == 2
 
 
 def test_objects_give_what_their_names_do(folder, cluster):

@@ -104,6 +104,7 @@ class Flipping(list):
         ([(image / 64 - 2, mask) for image, mask in PAIRS], "If it was standardised"),
         ([(image, mask / 255) for image, mask in PAIRS], "holds fractions"),
         ([(image, mask[:8]) for image, mask in PAIRS], "is 24 × 8 pixels, but its image"),
+        ({"train": PAIRS[:3], "dev": PAIRS[3:]}, "'dev' is no split"),
         (list(IMAGES), r"must be \(image, mask\)"),
         (lambda split: PAIRS, "are the same scene"),
         (lambda split: iter(PAIRS), "needs __len__ and __getitem__"),

@@ -44,7 +44,7 @@ def test_sums_taken_in_pieces_are_the_plain_mean_and_scatter(sizes):
 def test_distances_are_those_of_a_plain_reference():
     rng = np.random.default_rng(0)
     cells, means = rng.normal(size=(6, 5)), rng.normal(size=(3, 5))
-    found = measure(*map(torch.tensor, (cells, np.ones(6), means, np.zeros(len(means)))))
+    found = measure(*map(torch.tensor, (cells, np.ones(6), means, np.zeros(len(means)), 1.0)))
     for mean, distance in zip(means, found[0], strict=True):
         gaps = cells - mean
         others = [a @ b for i, a in enumerate(gaps) for j, b in enumerate(gaps) if i != j]
@@ -126,3 +126,18 @@ def test_only_a_domain_like_an_old_one_extends_its_expert():
     assert Experts(alike=0).extends(router, again) is None
     assert Experts(most=2).extends(router, other) in (0, 1)
     assert Experts().extends(router, again[:4]) is None
+
+
+@pytest.mark.parametrize(("cells", "taken"), [(150, 1), (300, 1), (300, 4), (1000, 16)])
+def test_a_domain_that_was_never_seen_takes_what_is_near_no_other(cells, taken):
+    rng = np.random.default_rng(0)
+
+    def drawn(count, centre=0):
+        return torch.tensor(rng.normal(centre, 1, (count, length(3))))
+
+    router = Router.empty(3, SIDE).add_unseen(1)
+    router.add_domain(drawn(cells), 1, cells)
+    chooser = Chooser(router)
+    for centre, expected in ((0, Choice(1, 1)), (1.5, Choice(0, 0))):
+        views = (dict.fromkeys((0, 1), drawn(taken, centre)) for _ in range(20))
+        assert sum(chooser.choose(view) == expected for view in views) >= 18

@@ -70,6 +70,7 @@ SAVED = {
         "loss": torch.tensor(0.1),
         "iou": torch.tensor(0.5),
     },
+    "with smp's classifier": STATE | {"classification_head.3.bias": torch.ones(2)},
     "with no counters": without("num_batches_tracked"),
 }
 
@@ -124,6 +125,10 @@ def test_the_weights_say_how_many_logits_and_bands():
         ({"model": STATE, "ema": OTHER}, "several models: 'ema.', 'model.'"),
         (under("model.") | under("ema.module.", OTHER), "several models: 'model.', 'ema.module.'"),
         (under("model.") | {"mean": torch.ones(3)}, r"holds mean\..*model.mean.*--prefix model\."),
+        (
+            STATE | under("ema.", without("running_")) | {"ema.head.1.bias": torch.ones(1)},
+            "'.', 'ema.'",
+        ),
         ({"epoch": 3}, "holds no state dict"),
     ],
 )
@@ -136,6 +141,8 @@ def test_a_prefix_chooses():
     saved = {"state_dict": under("model.") | under("ema.", OTHER) | {"mean": torch.ones(3)}}
     assert_same(fitted(saved, "ema")[1], OTHER)
     assert_same(fitted(saved, "state_dict.model.")[1], STATE)
+    assert_same(fitted(under("model.") | under("ema.model.", OTHER), "model")[1], STATE)
+    assert_same(fitted(STATE | under("ema.", OTHER), ".")[1], STATE)
     with pytest.raises(InputError, match="--prefix"):
         fitted(saved, "teacher")
 

@@ -51,6 +51,7 @@ def test_any_usual_output_becomes_logits_of_the_images_size(returns, classes, lo
         ("Net", {"features": "backbone.0"}, (6, 32, 32)),
         ("Net", {"encoder": "head.0"}, (4, 16, 16)),
         ("UNet", {}, (8, 8, 8)),
+        ("Temporal", {}, (1, 32, 32)),
     ],
 )
 def test_features_are_the_encoders_or_else_the_coarsest(name, settings, shape):

@@ -229,3 +229,10 @@ def test_an_adapted_model_trains_and_loads_the_layers_that_were_added():
     fit(trained, rig.patches(), 2)
     assert not torch.equal(trained.weights()["segmentation_head.3.weight"], before)
     assert rig.same_weights(loaded.load(trained.weights()), trained)
+
+
+def test_with_no_regulariser_an_earlier_ones_state_is_dropped():
+    """It may hold pixels, which a bundle of the new method would hand out."""
+    learner = Learner(rig.network(), Train())
+    learner.restore(learner.state() | {"held/patch": torch.ones(3)})
+    assert not any(name.startswith("held/") for name in learner.state())

@@ -190,7 +190,7 @@ def test_a_write_that_fails_leaves_the_earlier_mask(bundle, tmp_path):
 def test_a_tall_scene_is_never_held_whole(bundle, tmp_path, cramped):
     scene = write_tiff(tmp_path / "a.tif", np.zeros((12_000, 200, 3), np.uint8), nodata=0)
     model = segmenter.Segmenter(
-        segmenter.Recipe(bundle.blueprint, bundle.classes, 32, 0, 0),
+        segmenter.Recipe(bundle.blueprint, bundle.classes, 32, 0, False),
         bundle.weights.read_bytes(),
     )
     task = segmenter.SceneTask(
