@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from torch import nn
 
@@ -28,10 +28,10 @@ class Match:
     extra: list[str]
     misshapen: dict[str, tuple[tuple[int, ...], tuple[int, ...]]]
     """Each one's shape in the checkpoint, and in the model."""
-    outside: list[str]
+    outside: list[str] = field(default_factory=list)
     """Tensors that were saved with the model, but not under its prefix."""
-    prefix: str
-    rivals: list[str]
+    prefix: str = ""
+    rivals: list[str] = field(default_factory=list)
     """Other prefixes under which the whole model is, with other values."""
 
     @property
@@ -96,29 +96,46 @@ class Match:
 
 def match(groups: Mapping[str, Tensors], module: nn.Module, prefix: str | None = None) -> Match:
     """Pair a checkpoint's tensors with the module's. With `prefix`, all others are passed over."""
-    wanted, saved, group_of = module.state_dict(), {}, {}
-    for place, group in groups.items():
-        for name, tensor in group.items():
-            key = _COMPILED.sub("", place + name)
-            saved[key], group_of[key] = tensor, place
+    groups = {
+        place: {_COMPILED.sub("", place + name): tensor for name, tensor in group.items()}
+        for place, group in groups.items()
+    }
+    saved = {name: tensor for group in groups.values() for name, tensor in group.items()}
     ours, (theirs, *others) = _prefixes(saved, module)
     if prefix is not None:
         theirs, others = _chosen(prefix, [theirs, *others], groups)
 
-    def under(start: str) -> Tensors:
-        return {ours + n[len(start) :]: each for n, each in saved.items() if n.startswith(start)}
+    def under(start: str, tensors: Tensors) -> Tensors:
+        return {ours + n[len(start) :]: each for n, each in tensors.items() if n.startswith(start)}
 
-    first = next((name for name in under(theirs) if name in wanted), None)
-    place = first and group_of[theirs + first[len(ours) :]]
-    own = [name for name in saved if place is None or group_of[name] == place]
+    wanted = module.state_dict()
+    place = max(groups, key=lambda each: len(under(theirs, groups[each]).keys() & wanted.keys()))
     # A name belongs to the longest prefix that it has.
     starts = sorted([theirs, *others], key=len, reverse=True)
-    own = [name for name in own if next(filter(name.startswith, starts), theirs) == theirs]
-    tensors = {ours + name[len(theirs) :]: saved[name] for name in own if name.startswith(theirs)}
+    own = {
+        name: tensor
+        for name, tensor in groups[place].items()
+        if next(filter(name.startswith, starts), theirs) == theirs
+    }
+    found = _compared(under(theirs, own), wanted)
+    if prefix is not None:
+        return found
+
+    def differs(other: str) -> bool:
+        pairs = ((found.weights.get(n, each), each) for n, each in under(other, saved).items())
+        return not all(one.equal(another) for one, another in pairs)
+
+    beside = (name.removeprefix(place) for name in own if not name.startswith(theirs))
+    outside = [name for name in beside if not _BESIDE.search(name)]
+    return replace(found, prefix=theirs, outside=outside, rivals=list(filter(differs, others)))
+
+
+def _compared(tensors: Tensors, wanted: Tensors) -> Match:
+    needed = [name for name in wanted if not name.endswith(_COUNTER)]
     misshapen = {
-        name: (tuple(tensors[name].shape), tuple(value.shape))
-        for name, value in wanted.items()
-        if name in tensors and tensors[name].shape != value.shape and not name.endswith(_COUNTER)
+        name: (tuple(tensors[name].shape), tuple(wanted[name].shape))
+        for name in needed
+        if name in tensors and tensors[name].shape != wanted[name].shape
     }
     # Safetensors holds a tensor that two layers share only once.
     shared = {value.data_ptr(): tensors[name] for name, value in wanted.items() if name in tensors}
@@ -127,24 +144,9 @@ def match(groups: Mapping[str, Tensors], module: nn.Module, prefix: str | None =
         for name, value in wanted.items()
         if value.data_ptr() in shared and name not in misshapen
     }
-
-    def differs(other: str) -> bool:
-        return any(not v.equal(weights[n]) for n, v in under(other).items() if n in weights)
-
-    beside = (name.removeprefix(place or "") for name in own if not name.startswith(theirs))
-    return Match(
-        weights,
-        missing=[
-            name
-            for name in wanted
-            if name not in weights and name not in misshapen and not name.endswith(_COUNTER)
-        ],
-        extra=[n for n in tensors if n not in wanted and not _BESIDE.search(n.split(".")[0])],
-        misshapen=misshapen,
-        outside=[name for name in beside if prefix is None and not _BESIDE.search(name)],
-        prefix=theirs,
-        rivals=list(filter(differs, others)) if prefix is None else [],
-    )
+    missing = [name for name in needed if name not in weights and name not in misshapen]
+    extra = [n for n in tensors if n not in wanted and not _BESIDE.search(n.split(".")[0])]
+    return Match(weights, missing, extra, misshapen)
 
 
 def _prefixes(saved: Iterable[str], module: nn.Module) -> tuple[str, list[str]]:

@@ -19,7 +19,7 @@ from orchestrator.execution.scorable import check_early_stopping, say_shifts
 from orchestrator.execution.waiting import NodeNotice
 from orchestrator.execution.work import Cause, warm_up
 from orchestrator.experiment.config import Resources
-from orchestrator.stages import Carried, Prepare, PrepareFrames, Stage, ancestry
+from orchestrator.stages import Carried, Stage, ancestry
 from orchestrator.store.commands import Command
 from orchestrator.store.volume import Disk
 
@@ -123,7 +123,8 @@ def read_data(scheduler: Scheduler, goals: list[Stage]) -> None:
 def _paths(stage: Stage) -> list[Path]:
     if isinstance(stage, Carried):
         return [stage.bundle]
-    path = stage.split.domain.path if isinstance(stage, Prepare | PrepareFrames) else None
+    split = getattr(stage, "split", None)
+    path = split and split.domain.path
     return [Path(path)] if path and "://" not in str(path) else []
 
 

@@ -3,9 +3,11 @@
 import numpy as np
 import torch
 
+from domains.code import Code
 from learning.batches.data import Arrays
 from learning.models.network import Network
 from learning.settings import Model, ModelSpec
+from tests.shared import ROOT
 from tests.tiny import MODEL
 
 torch.set_num_threads(1)  # at this size, more only wait for each other
@@ -13,9 +15,11 @@ CPU = torch.device("cpu")
 
 
 def blueprint(classes=2, precision="fp32", bands=3, **model):
-    return ModelSpec(
-        model=Model(**(model or MODEL)), bands=bands, classes=classes, precision=precision
+    model = Model(**(model or MODEL))
+    own = (
+        {"code": Code.find(model.arch, {}, ROOT, "model.arch"), "side": 32} if model.is_own else {}
     )
+    return ModelSpec(model=model, bands=bands, classes=classes, precision=precision, **own)
 
 
 def network(classes=2, seed=0, device=CPU, **settings):

@@ -7,10 +7,13 @@ import onnxruntime
 import pytest
 import timm
 import torch
+from safetensors.torch import save_file
 
+from learning.models.network import Network
 from orchestrator import InputError, Predictor, export, import_model, run
 from orchestrator.planning.planner import Planner
 from tests import tiny
+from tests.learning import rig
 from tests.orchestrator.bundling import carry_on, export_quickly
 
 SWIN = {"img_size": 64, "window_size": 2, "embed_dim": 12, "depths": [1, 1, 1, 1]}
@@ -48,6 +51,7 @@ def test_a_pretrained_encoder_has_its_own_statistics_unless_others_are_given():
     assert blueprint(model=before).model.model_dump() == {"arch": "unet", "options": {}, **model}
 
 
+@pytest.mark.long
 def test_a_stored_model_keeps_the_statistics_that_it_was_trained_with(tmp_path, cluster):
     run(tiny.experiment(order=["suburb"], method="finetune"), tmp_path / "out")
     bundle = export_quickly(tmp_path / "out", tmp_path / "bundle").folder
@@ -61,6 +65,25 @@ def test_a_stored_model_keeps_the_statistics_that_it_was_trained_with(tmp_path, 
         0.456,
         0.406,
     )
+
+
+@pytest.mark.parametrize("bands", [1, 5])
+@pytest.mark.parametrize("family", ["dinov2", "convnext", "swin"])
+def test_pretrained_weights_are_fitted_to_the_bands(family, bands, tmp_path):
+    model = FAMILIES[family]
+    sizes = {k: v for k, v in model.get("options", {}).items() if not k.startswith("decoder")}
+    published = timm.create_model(model["encoder"].removeprefix("tu-"), **sizes).state_dict()
+    save_file(published, tmp_path / "w.safetensors")
+    options = model.get("options", {}) | {
+        "pretrained_cfg_overlay": {"file": str(tmp_path / "w.safetensors")}
+    }
+    spec = rig.blueprint(bands=bands, **model | {"weights": "imagenet", "options": options})
+    first = next(
+        w for w in Network(spec, rig.CPU, pretrained=True).encoder.parameters() if w.dim() == 4
+    )
+    rgb = next(weight for weight in published.values() if weight.dim() == 4)
+    expected = rgb.sum(1, keepdim=True) if bands == 1 else rgb[:, [0, 1, 2, 0, 1]] * 3 / 5
+    torch.testing.assert_close(first.detach(), expected)
 
 
 def assert_onnx_agrees(bundle, image, **options):

@@ -122,7 +122,9 @@ def test_a_bundle_runs_no_code_of_its_own(team, bundle, tmp_path, monkeypatch):
     assert not (tmp_path / "ran").exists()
 
 
-@pytest.mark.parametrize("method", ["experts", "lwf", "finetune"])
+@pytest.mark.parametrize(
+    "method", ["experts", *(pytest.param(m, marks=pytest.mark.long) for m in ("lwf", "finetune"))]
+)
 def test_it_carries_on_with_no_old_data(method, team, bundle, tmp_path, cluster):
     folder, model = team
     new = [{"name": "coast", "path": str(folder / "coast")}]
@@ -140,6 +142,7 @@ def test_it_carries_on_with_no_old_data(method, team, bundle, tmp_path, cluster)
         np.testing.assert_array_equal(found, own_code.masks_of(model, old, MEAN, STD))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "changes",
     [{"method": "er-pass+ewc"}, {"method": "keep"}, {"method": "er+mas", "setting": "online"}],
@@ -169,6 +172,7 @@ def test_old_data_is_scored_and_gives_the_methods_state(changes, team, tmp_path,
     assert result.before[0] == pytest.approx(imported.domains[0].best, abs=1)
 
 
+@pytest.mark.long
 def test_a_score_near_chance_points_to_the_pixels_and_writes_nothing(team, tmp_path, cluster):
     file = file_of(team[0], "north", model={"arch": "team:Net", "mean": 1.5, "std": 0.1})
     with pytest.raises(

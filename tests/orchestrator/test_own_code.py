@@ -28,6 +28,7 @@ def folder(tmp_path):
     return tmp_path
 
 
+@pytest.mark.long
 def test_every_method_learns_with_them(folder, cluster):
     methods = ["er-pass+lwf", "keep+ewc", "experts+mas"]
     results = run(Experiment(document(grid={"method": methods}), folder), folder / "out")
@@ -45,6 +46,7 @@ def test_every_method_learns_with_them(folder, cluster):
     assert scored.score == pytest.approx(results[0].matrix[-1][-1], abs=0.5)
 
 
+@pytest.mark.long
 def test_an_edit_trains_again_and_is_noticed_by_export(folder, cluster):
     short = document(order=["a"], train__epochs=1)
     run(Experiment(short, folder), folder / "out")

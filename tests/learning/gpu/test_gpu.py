@@ -182,8 +182,10 @@ def assert_alike(found, expected, most):
         {"loss": "cross-entropy+dice", "optimizer": "nadam", "lr": 1e-4},
         {"precision": "bf16", "model": {}},
         {"precision": "fp16", "model": {}},
+        {"freeze": "batch-norm", "encoder_lr": 1e-4, "clip_norm": 0.5, "accumulate": 2},
+        {"model": {"arch": "tests.own_code:Net"}},
     ],
-    ids=["plain", "ewc", "mas", "lwf", "nadam-dice", "bf16", "fp16"],
+    ids=["plain", "ewc", "mas", "lwf", "nadam-dice", "bf16", "fp16", "fine-tuning", "own"],
 )
 def test_replayed_steps_are_the_eager_ones(settings, capsys):
     found, expected = trained(False, **settings), trained(True, **settings)

@@ -10,29 +10,23 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from domains.code import Code
 from domains.errors import InputError
 from learning.importing.files import groups_in, read_checkpoint, stated_model
 from learning.importing.fitting import fit
 from learning.importing.matching import match
-from learning.settings import Model, ModelSpec
+from learning.settings import Model
 from tests import own_code, tiny
-from tests.shared import ROOT
+from tests.learning import rig
 
 torch.manual_seed(0)
 STATE = own_code.Net(3, 1).state_dict()
 
 
 def specs(classes=2, **settings):
-    model = Model(**settings or {"arch": "tests.own_code:Net"})
-    code = Code.find(model.arch, {}, ROOT, "model.arch") if model.is_own else None
-
-    def spec_for(bands, logits):
-        changed = model.model_copy(update={"logits": logits or 1})
-        shape = {"bands": bands or 3, "classes": classes, "side": 32}
-        return ModelSpec(model=changed, precision="fp32", code=code, **shape)
-
-    return spec_for
+    model = settings or {"arch": "tests.own_code:Net"}
+    return lambda bands, logits: rig.blueprint(
+        classes, bands=bands or 3, logits=logits or 1, **model
+    )
 
 
 def fitted(saved, prefix=None, classes=2):

@@ -6,22 +6,17 @@ import pytest
 import torch
 from torch.nn import functional
 
-from domains.code import Code
 from domains.errors import InputError
 from learning.evaluation.inference import predict
 from learning.models.check import check_model
 from learning.models.network import Network
 from learning.models.onnx import write_onnx
-from learning.settings import Model, ModelSpec
 from tests import own_code
 from tests.learning import rig
-from tests.shared import ROOT
 
 
 def spec(name="Net", classes=2, **settings):
-    model = Model(arch=f"tests.own_code:{name}", **settings)
-    code = Code.find(model.arch, model.options, ROOT, "model.arch")
-    return ModelSpec(model=model, bands=3, classes=classes, precision="fp32", code=code, side=32)
+    return rig.blueprint(classes, arch=f"tests.own_code:{name}", **settings)
 
 
 def network(*arguments, **settings):
