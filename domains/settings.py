@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Self
 
-from pydantic import Field, InstanceOf, PositiveInt, field_validator, model_validator
+from pydantic import Field, InstanceOf, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from domains.code import Code, is_own
 from domains.datasets import DATASETS, canonical_format
 from domains.errors import InputError, suggest
-from domains.schema import Settings
+from domains.schema import Settings, when_set
 from domains.simulators.settings import StreetsOptions
 
 GENERATED = ("synthetic", "streets")
@@ -23,7 +23,8 @@ Interval = tuple[float, float]
 
 _SYNTHETIC_DEFAULTS = {"scenes": 12, "scene_size": 256}
 _SYNTHETIC_KEYS = ("look", *_SYNTHETIC_DEFAULTS)
-_FILE_KEYS = ("path", "labels", "images", "masks", "nodata", "variant", "attribute", "layer")
+_FOLDER_KEYS = ("attribute", "layer", "width", "area", "splits", "may_overlap")
+_FILE_KEYS = ("path", "labels", "images", "masks", "nodata", "variant", *_FOLDER_KEYS)
 
 
 class Domain(Settings):
@@ -39,6 +40,13 @@ class Domain(Settings):
     labels: dict[str, str] = Field(default_factory=dict)
     attribute: str | None = None
     layer: str | None = None
+    width: PositiveFloat | None = when_set(None)
+    """Of lines and points among vector labels, in metres."""
+    area: str | None = when_set(None)
+    """A file of polygons, outside which nothing counts."""
+    splits: str | None = when_set(None)
+    """The folder of split lists or the CSV to follow, or `none`."""
+    may_overlap: bool | None = when_set(None)
     scale: float = Field(default=1.0, ge=0.01, le=8)
     stride: PositiveInt | None = None
     bands: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] | None = None
@@ -93,7 +101,7 @@ class Domain(Settings):
         )
         return [given] if flat else given
 
-    @field_validator("images", "masks")
+    @field_validator("images", "masks", "area", "splits")
     @classmethod
     def _stay_under_path(cls, pattern: str | None) -> str | None:
         if pattern is None:
@@ -109,13 +117,13 @@ class Domain(Settings):
         if self.format in GENERATED:
             unused: tuple[str, ...] = (*_FILE_KEYS, "bands", "range")
         elif is_own(self.format):
-            unused = (*_SYNTHETIC_KEYS, "images", "masks", "attribute", "layer")
+            unused = (*_SYNTHETIC_KEYS, "images", "masks", *_FOLDER_KEYS)
         elif self.path is None:
             raise ValueError("`path` is missing. Give the folder that holds the data.")
         elif self.format == "folder":
             unused = (*_SYNTHETIC_KEYS, "variant")
         else:
-            unused = (*_SYNTHETIC_KEYS, "attribute", "layer")
+            unused = (*_SYNTHETIC_KEYS, *_FOLDER_KEYS)
             DATASETS[self.format].choose(self.variant)
         for key in unused:
             if getattr(self, key) not in (None, {}):
@@ -124,8 +132,11 @@ class Domain(Settings):
             raise ValueError("`range` is [low, high], or one such pair a band, with low < high.")
         return self
 
-    def check(self, classes: Sequence[str]) -> None:
-        """Refuse labels that do not fit the experiment's classes."""
+    def check(self, classes: Sequence[str], named: bool = True) -> None:
+        """Refuse labels that do not fit the experiment's classes.
+
+        `named` says that a folder's labels may be annotations, which have names of their own.
+        """
         if len(classes) > MAX_CLASSES or "ignore" in classes:
             raise InputError(f"classes: give at most {MAX_CLASSES}, and call none 'ignore'.")
         place = f"domain '{self.name}', labels"
@@ -135,7 +146,8 @@ class Domain(Settings):
             if name not in (*classes, "ignore"):
                 hint = suggest(name, [*classes, "ignore"])
                 raise InputError(f"{place}: {key} names '{name}', which is not a class. {hint}")
-            if self.attribute or key in words or NUMBER.fullmatch(key) or COLOUR.fullmatch(key):
+            is_name = self.attribute or (named and self.format == "folder")
+            if is_name or key in words or NUMBER.fullmatch(key) or COLOUR.fullmatch(key):
                 continue
             hint = suggest(key, words) if dataset else 'Write `255: name` or `"#RRGGBB": name`.'
             raise InputError(f"{place}: '{key}' is not a mask value or a colour. {hint}")

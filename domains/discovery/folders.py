@@ -17,8 +17,11 @@ from domains.discovery.pairing import (
     paired,
 )
 from domains.readers.digests import FOOTPRINT_SUFFIXES
+from domains.readers.stacks import without_bands
 
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".jp2", ".bmp", ".webp", ".gif")
+ARRAY_SUFFIXES = (".npy", ".npz")
+GEO_SUFFIXES = (".tif", ".tiff", ".jp2")
 SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "val"),
@@ -53,16 +56,18 @@ def place_of(folder: str) -> Place:
     return Place(split, role, _composed("/".join(rest)))
 
 
-def by_names(paths: Sequence[str]) -> dict[str | None, Pairing]:
+def by_names(
+    paths: Sequence[str], pictures: tuple[str, ...] = PICTURE_SUFFIXES
+) -> dict[str | None, Pairing]:
     """Pair images with masks by the usual names, for each split (None if there is no split)."""
     groups: dict[str | None, list[tuple[str | None, Entry]]] = defaultdict(list)
     for path in paths:
-        if path.lower().endswith(PICTURE_SUFFIXES):
-            split, role, entry = _locate(path)
+        if path.lower().endswith(pictures):
+            split, role, entry = locate(path)
             groups[split].append((role, entry))
     if len(groups) > 1 and not any(role or has_mask_affix(e.stem) for role, e in groups[None]):
         del groups[None]  # previews and logos beside the split folders
-    footprints = [_locate(path) for path in paths if path.lower().endswith(FOOTPRINT_SUFFIXES)]
+    footprints = [locate(path) for path in paths if path.lower().endswith(FOOTPRINT_SUFFIXES)]
     found = {}
     for split, group in groups.items():
         images, masks = _images_and_masks(group)
@@ -73,12 +78,14 @@ def by_names(paths: Sequence[str]) -> dict[str | None, Pairing]:
     return found
 
 
-def by_patterns(paths: Sequence[str], images: str, masks: str) -> dict[str | None, Pairing]:
+def by_patterns(
+    paths: Sequence[str], images: str, masks: str, pictures: tuple[str, ...] = PICTURE_SUFFIXES
+) -> dict[str | None, Pairing]:
     """Pair images with masks by what the wildcards of two globs match, for each split."""
-    mask_entries = _matches(paths, masks, PICTURE_SUFFIXES + FOOTPRINT_SUFFIXES)
+    mask_entries = _matches(paths, masks, pictures + FOOTPRINT_SUFFIXES)
     taken = {entry.path for group in mask_entries.values() for entry in group}
-    image_entries = _matches([p for p in paths if p not in taken], images, PICTURE_SUFFIXES)
-    if len(taken) == 1 and min(taken).lower().endswith(FOOTPRINT_SUFFIXES):
+    image_entries = _matches([p for p in paths if p not in taken], images, pictures)
+    if len(taken) == 1 and min(taken).lower().endswith(FOOTPRINT_SUFFIXES + GEO_SUFFIXES):
         mask_entries = dict.fromkeys(image_entries, *mask_entries.values())
     return {
         split: _pair(image_entries.get(split, []), mask_entries.get(split, []))
@@ -95,8 +102,9 @@ def glob_regex(pattern: str) -> re.Pattern[str]:
     return re.compile("".join(wildcards.get(p) or re.escape(p) for p in pieces), re.IGNORECASE)
 
 
-def _locate(path: str) -> tuple[str | None, str | None, Entry]:
-    folder, _, name = path.rpartition("/")
+def locate(path: str) -> tuple[str | None, str | None, Entry]:
+    """The split and the role that a file's folder names, and the file as it is paired."""
+    folder, _, name = without_bands(path).rpartition("/")
     split, role, rest = place_of(folder)
     return split, role, Entry(path, rest, _composed(name.rpartition(".")[0]))
 
@@ -113,10 +121,12 @@ def _images_and_masks(group: list[tuple[str | None, Entry]]) -> tuple[list[Entry
 
 
 def _pair(images: list[Entry], masks: list[Entry]) -> Pairing:
-    """A single file of footprints labels every image, unless it is named after one of them."""
-    pairing = pair(images, masks)
-    if len(masks) == 1 and masks[0].path.lower().endswith(FOOTPRINT_SUFFIXES) and not pairing.pairs:
-        return Pairing([paired(image, masks[0].path) for image in images], [], [], [])
+    """A lone file of shapes, or label raster, labels every image unless it is named after one."""
+    pairing, last = pair(images, masks), masks[-1].path if masks else ""
+    placeable = all(entry.path.lower().endswith(GEO_SUFFIXES) for entry in [*images, *masks])
+    is_shared = last.lower().endswith(FOOTPRINT_SUFFIXES) or (placeable and bool(images))
+    if len(masks) == 1 and is_shared and not (pairing.pairs or pairing.ambiguous):
+        return Pairing([paired(image, last, by_place=True) for image in images], [], [], [])
     return pairing
 
 
@@ -126,13 +136,14 @@ def _matches(
     regex = glob_regex(pattern)
     entries = defaultdict(list)
     for path in paths:
-        if path.lower().endswith(suffixes) and (match := regex.fullmatch(path)):
-            slash, dot = path.rfind("/"), path.rfind(".")
+        name = without_bands(path)
+        if path.lower().endswith(suffixes) and (match := regex.fullmatch(name)):
+            slash, dot = name.rfind("/"), name.rfind(".")
             spans = [match.span(group + 1) for group in range(regex.groups)]
-            folder = "/".join(path[start : min(stop, max(slash, 0))] for start, stop in spans)
-            stem = "".join(path[max(start, slash + 1) : min(stop, dot)] for start, stop in spans)
+            folder = "/".join(name[start : min(stop, max(slash, 0))] for start, stop in spans)
+            stem = "".join(name[max(start, slash + 1) : min(stop, dot)] for start, stop in spans)
             entry = Entry(path, place_of(folder).rest, _composed(stem))
-            entries[_locate(path)[0]].append(entry)
+            entries[locate(path)[0]].append(entry)
     return entries
 
 

@@ -4,20 +4,30 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import PurePosixPath
 
 from domains.code import is_own
 from domains.datasets import DATASETS
 from domains.datasets.declaration import Variant, map_legend
 from domains.discovery import folders
+from domains.discovery.annotated import by_annotations
+from domains.discovery.lists import follow_lists
 from domains.discovery.pairing import Entry, Pair, Pairing, pair
 from domains.errors import InputError
-from domains.readers.digests import describe
-from domains.readers.own_datasets import PARTS, WHOLE, OwnDataset
-from domains.readers.rasters import File
+from domains.readers.digests import FOOTPRINT_SUFFIXES, describe
+from domains.readers.own_datasets import WHOLE, OwnDataset
+from domains.readers.rasters import File, Header
+from domains.readers.stacks import band_files, stacked
 from domains.settings import SPLITS, Domain
 from domains.storage.files import list_files, locate
 
 Groups = Mapping[str | None, Pairing]
+
+_FORMATS = {
+    ".json": "JSON that is neither COCO's, labelme's nor GeoJSON",
+    ".txt": "text, such as YOLO's",
+    ".xml": "XML, such as CVAT's or VOC's",
+}
 
 
 @dataclass(frozen=True)
@@ -44,14 +54,20 @@ def find_layout(
     root = locate(domain.path)
     paths = list_files(root)
     if domain.format not in DATASETS:
-        groups = _own_groups(root, paths, domain)
-        chosen = domain.images or domain.masks
-        return FileLayout(root, domain, groups, [] if chosen else _passed_over(paths, groups))
+        paths = [path for path in paths if path != domain.area]
+        groups = own_groups(root, paths, domain)
+        notes = [] if domain.images or domain.masks else _passed_over(paths, groups)
+        if groups.keys() == {None}:
+            groups, listed = follow_lists(root, paths, groups[None], domain.splits)
+            notes += listed
+        elif domain.splits not in (None, "none"):
+            raise InputError(f"{root} has split folders, which decide its splits. Remove `splits`.")
+        return FileLayout(root, domain, groups, notes)
     dataset = DATASETS[domain.format]
     variants = dataset.choose(domain.variant)
     name, bands = next(iter(variants)), None
     if not variants[name].images:
-        groups = _own_groups(root, paths, domain)
+        groups = own_groups(root, paths, domain)
     elif match := match_dataset(_narrowed(paths, domain, variants), variants):
         name, bands, groups = match
     else:
@@ -82,7 +98,7 @@ def _own_dataset(domain: Domain, classes: Sequence[str], wanted: Collection[str]
     dataset, groups = OwnDataset(domain), {}
     sizes = dataset.sizes(split for split in SPLITS if split != "test" or split in wanted)
     for split, size in sizes.items():
-        pairs = [Pair(str(n), *(f"{split}/{n}/{part}" for part in PARTS)) for n in range(size)]
+        pairs = [Pair(str(n), f"{split}/{n}/image", f"{split}/{n}/mask") for n in range(size)]
         groups[None if split == WHOLE else split] = Pairing(pairs, [], [], [])
     if not groups.keys() & {None, "train"} and "train" in wanted:
         raise InputError(f"domain '{domain.name}': {domain.format} gives no training pair.")
@@ -107,12 +123,29 @@ def match_dataset(
     return None
 
 
-def _own_groups(root: str, paths: list[str], domain: Domain) -> Groups:
-    if domain.images or domain.masks:
-        groups = folders.by_patterns(paths, domain.images or "**", domain.masks or "**/masks/**")
-    else:
-        groups = folders.by_names(paths)
+def own_groups(root: str, paths: list[str], domain: Domain) -> Groups:
+    """Pair a user's folder: as pictures, or failing that as arrays, or by a tool's annotations."""
+
+    def read(names: list[str], suffixes: tuple[str, ...]) -> Groups:
+        if domain.images or domain.masks:
+            patterns = domain.images or "**", domain.masks or "**/masks/**"
+            return folders.by_patterns(names, *patterns, suffixes)
+        return folders.by_names(names, suffixes)
+
+    def headers(names: list[str]) -> dict[str, Header]:
+        files, _ = describe(f"{root}/{name}" for name in names)
+        return {path.removeprefix(f"{root}/"): file.header for path, file in files.items()}
+
+    groups = read(paths, folders.PICTURE_SUFFIXES)
+    if (names := stacked(paths, headers)) != paths:
+        stacks = read(names, folders.PICTURE_SUFFIXES)
+        groups = stacks if _pairs(stacks) and _unpaired(stacks) <= _unpaired(groups) else groups
+    if not _pairs(groups):
+        others = read(paths, folders.PICTURE_SUFFIXES + folders.ARRAY_SUFFIXES)
+        others = others if _pairs(others) else by_annotations(root, paths, domain)
+        groups = others or groups
     if not any(group.pairs or group.ambiguous or group.lone_masks for group in groups.values()):
+        _refuse_other_format(root, paths, domain)
         pictures = [path for group in groups.values() for path in group.lone_images]
         found = f"no masks for pictures such as {pictures[0]}" if pictures else "no images"
         raise InputError(
@@ -122,9 +155,31 @@ def _own_groups(root: str, paths: list[str], domain: Domain) -> Groups:
     return groups
 
 
+def _pairs(groups: Groups) -> bool:
+    return any(group.pairs or group.ambiguous for group in groups.values())
+
+
+def _unpaired(groups: Groups) -> int:
+    return sum(len(each) for group in groups.values() for each in group[1:])
+
+
+def _refuse_other_format(root: str, paths: list[str], domain: Domain) -> None:
+    """Name a file that `masks` matches, or that looks like labels, but that cannot be read."""
+    regex = folders.glob_regex(domain.masks or "**")
+    for path in filter(regex.fullmatch, paths):
+        suffix = PurePosixPath(path).suffix.lower()
+        is_mask = domain.masks or folders.locate(path)[1] == "mask"
+        if is_mask and suffix not in folders.PICTURE_SUFFIXES + FOOTPRINT_SUFFIXES:
+            raise InputError(
+                f"{root}/{path} is {_FORMATS.get(suffix, f'a {suffix} file')}, which keepseg "
+                "cannot read as labels. Export them as PNG masks, COCO's JSON, or a GeoPackage."
+            )
+
+
 def _passed_over(paths: list[str], groups: Groups) -> list[str]:
     """A note that names pictures taken for neither images nor masks, outside the test split."""
     seen = {path for group in groups.values() for path in group.paths()}
+    seen |= {part for path in seen for part in band_files(path)}
     others = [p for p in paths if p not in seen and p.lower().endswith(folders.PICTURE_SUFFIXES)]
     others = [p for p in others if folders.place_of(p.rpartition("/")[0]).split != "test"]
     if not others:

@@ -32,6 +32,8 @@ class Pair(NamedTuple):
     key: str
     image: str
     mask: str
+    by_place: bool = False
+    """Whether no name ties the two, so that only their georeferencing can."""
 
 
 class Pairing(NamedTuple):
@@ -76,9 +78,9 @@ def pair(images: Iterable[Entry], masks: Iterable[Entry]) -> Pairing:
     return Pairing(pairs, lone_images, lone_masks, ambiguous)
 
 
-def paired(image: Entry, mask: str) -> Pair:
+def paired(image: Entry, mask: str, by_place: bool = False) -> Pair:
     """The pair of an image and a mask's path, keyed by the image's folder and stem."""
-    return Pair(f"{image.folder}/{image.stem}", image.path, mask)
+    return Pair(f"{image.folder}/{image.stem}", image.path, mask, by_place)
 
 
 def natural_order(name: str) -> tuple[list[str | int], str]:

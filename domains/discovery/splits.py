@@ -2,14 +2,17 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
+from functools import cached_property
 
 from domains.datasets import DATASETS
-from domains.discovery import holdout
+from domains.discovery import holdout, overlaps
+from domains.discovery.folders import GEO_SUFFIXES
 from domains.discovery.layout import FileLayout, find_layout
 from domains.discovery.pairing import Pair, Pairing, natural_order
 from domains.errors import InputError
+from domains.readers.annotations import COCO, LABELME
 from domains.readers.imagery import Imagery
-from domains.readers.rasters import File
+from domains.readers.rasters import File, Header
 from domains.readers.scenes import Scene, Split
 from domains.readers.windows import Window
 from domains.settings import GENERATED, SPLITS, Domain
@@ -17,6 +20,9 @@ from domains.settings import GENERATED, SPLITS, Domain
 __all__ = ["Split", "find_splits", "search_splits"]
 
 _PROBLEMS_SHOWN = 10
+_SAME_PIXEL = (
+    0.51  # Tools differ by half of one over whether a place is a pixel's corner or centre.
+)
 
 
 def find_splits(
@@ -24,7 +30,8 @@ def find_splits(
 ) -> dict[str, Split]:
     """Find those of the wanted splits that the domain has. Raises `InputError` on a problem.
 
-    No other split's files are opened, except training images that set the value range.
+    No other split's files are opened, except training images that set the value range, and GeoTIFFs
+    whose places decide the splits that are drawn.
     """
     splits, problems = search_splits(domain, classes, data_seed=data_seed, wanted=wanted)
     if more := problems[_PROBLEMS_SHOWN:]:
@@ -56,12 +63,16 @@ def search_splits(
         raise InputError(f"{domain.path} has no training images to scale values by. Set `range`.")
     bands, odd = _common_bands(search.imagery, images)
     problems = [*search.problems, *odd.values(), *_shared_scenes(scenes)]
+    masks = (scene.mask for found in scenes.values() for scene in found if scene.mask)
+    domain.check(classes, named=any(mask.header.driver in (COCO, LABELME) for mask in masks))
+    judged = domain.format == "folder" and not domain.may_overlap
+    shared, area = overlaps.across_splits(scenes) if judged else [], search.area
     splits = {}
     for name, found in scenes.items():
         sound = tuple(scene for scene in found if scene.image not in odd)
-        notes = (*search.layout.notes, *search.notes[name])
+        notes = (*search.layout.notes, *search.notes[name], *shared)
         sources = tuple(source for source in range_from if source[0] not in odd)
-        splits[name] = Split(name, domain, tuple(classes), bands, sound, sources, notes)
+        splits[name] = Split(name, domain, tuple(classes), bands, sound, sources, notes, area)
     return splits, list(dict.fromkeys(problems))
 
 
@@ -109,10 +120,12 @@ class _Search:
         else:
             return []
         skipped = self._report_unpaired(group)
-        pairs = sorted(group.pairs, key=lambda pair: natural_order(pair.image))
+        pairs = sorted(
+            self._labelled(group.pairs, name), key=lambda pair: natural_order(pair.image)
+        )
         by_blocks = shares and len(pairs) < holdout.FEWEST_SCENES
         if shares and not by_blocks:
-            drawn = holdout.split_scenes([pair.key for pair in pairs], shares, self.seed)
+            drawn = self._draw(pairs, shares)
             pairs = [pair for pair, split in zip(pairs, drawn, strict=True) if split == name]
         scenes = self._open(pairs, skipped)
         if skipped:
@@ -128,6 +141,69 @@ class _Search:
             for split, block in holdout.split_blocks(key.key, scene.region, shares, self.seed)
             if split == name
         ]
+
+    @cached_property
+    def area(self) -> File | None:
+        """The file of the domain's area of interest, if it has one."""
+        if not (name := self.layout.domain.area):
+            return None
+        files, problems = self.layout.describe([f"{self.layout.root}/{name}"])
+        for problem in problems:
+            raise InputError(problem)
+        return min(files.values())
+
+    def _labelled(self, pairs: list[Pair], split: str) -> list[Pair]:
+        """Those that reach the area, and any raster that labels them all. No others are drawn."""
+        root, area = f"{self.layout.root}/", self.area
+        rasters = {p.mask for p in pairs if p.by_place and p.mask.lower().endswith(GEO_SUFFIXES)}
+        if not (area or rasters):
+            return pairs
+        from domains.readers.footprints import touches
+        from domains.readers.placing import window_under
+
+        files, _ = self.layout.describe(
+            root + path for path in (*rasters, *(p.image for p in pairs))
+        )
+
+        def is_reached(pair: Pair) -> bool:
+            image, mask = files.get(root + pair.image), files.get(root + pair.mask)
+            if image and area and not image.header.transform:
+                raise InputError(f"{image.path} has no CRS to place `area` by.")
+            if not (image and image.header.transform):  # which is named later, if it is a problem
+                return True
+            if mask and mask.header.transform and not window_under(mask, image, image.header.whole):
+                return False
+            return not area or touches(area, image)
+
+        reached = {pair: is_reached(pair) for pair in pairs}
+        if left := [pair.image for pair in pairs if not reached[pair]]:
+            more = f" and {len(left) - 1:,} more" if left[1:] else ""
+            self.notes[split].append(f"Left out, as no label reaches there: {left[0]}{more}.")
+        if pairs and len(left) == len(pairs) and split == "train":
+            raise InputError(
+                f"{root}{left[0]} and the other scenes lie off their labels. Check the CRSs."
+            )
+        return [pair for pair in pairs if reached[pair]]
+
+    def _draw(self, pairs: list[Pair], shares: holdout.Shares) -> list[str]:
+        """Each pair's split. Scenes that cover the same ground are drawn as one."""
+        domain, paths = self.layout.domain, [f"{self.layout.root}/{pair.image}" for pair in pairs]
+        firsts = list(range(len(pairs)))
+        if domain.format == "folder" and not domain.may_overlap:
+            files, _ = self.layout.describe(p for p in paths if p.lower().endswith(GEO_SUFFIXES))
+            headers = [files[path].header if path in files else None for path in paths]
+            # One place for all is often a tool's default, and no place. A note tells of that.
+            if len({header.transform for header in headers if header}) > 1:
+                firsts = overlaps.same_ground(headers)
+        leaders = sorted(set(firsts))
+        if len(leaders) < holdout.FEWEST_SCENES:
+            other = next(place for place, first in enumerate(firsts) if place != first)
+            raise InputError(
+                f"{paths[other]} and the other scenes overlap so much that none can be held out. "
+                "Put separate ground in split folders, or set `may_overlap: true`."
+            )
+        drawn = holdout.split_scenes([pairs[first].key for first in leaders], shares, self.seed)
+        return list(map(dict(zip(leaders, drawn, strict=True)).__getitem__, firsts))
 
     def _report_unpaired(self, group: Pairing) -> list[str]:
         """Unpaired files are problems, unless the dataset is known to have some to skip."""
@@ -146,14 +222,24 @@ class _Search:
 
     def _open(self, pairs: list[Pair], skipped: list[str]) -> dict[Pair, Scene]:
         root = f"{self.layout.root}/"
-        files, problems = self.layout.describe(root + path for pair in pairs for path in pair[1:])
+        files, problems = self.layout.describe(root + path for pair in pairs for path in pair[1:3])
         self.problems += problems
         scenes = {}
         for pair in pairs:
             image, mask = files.get(root + pair.image), files.get(root + pair.mask)
             if not image or not mask:
                 continue
-            if not (misfit := _misfit(image, mask, self.layout.domain)):
+            if self.layout.domain.format == "folder" and _needs_warping(image.header, mask.header):
+                from domains.readers.placing import window_under
+
+                if window_under(mask, image, image.header.whole):
+                    scenes[pair] = Scene(pair.image, image.header.whole, image, mask, warped=True)
+                else:
+                    self.problems.append(
+                        f"{mask.path} is georeferenced to other ground than its image "
+                        f"{image.path}. Check that they belong together."
+                    )
+            elif not (misfit := _misfit(image, mask, pair.by_place)):
                 scenes[pair] = Scene(pair.image, image.header.whole, image, mask)
             elif self.flawed:
                 skipped.append(pair.image)
@@ -162,13 +248,18 @@ class _Search:
         return scenes
 
 
-def _misfit(image: File, mask: File, domain: Domain) -> str | None:
+def _misfit(image: File, mask: File, by_place: bool) -> str | None:
     """The reason why a mask does not line up with its image, or None if it does."""
     ours, theirs = image.header, mask.header
     if theirs.driver == "footprints":
         if ours.transform:
             return None
         return f"{image.path} has no CRS to place {mask.path} by. Save it as a GeoTIFF with one."
+    if by_place and not (ours.transform and theirs.transform):
+        return (
+            f"{image.path} has no mask of its name, and it and {mask.path} do not both have a CRS "
+            "to place that one by. Add a mask, or georeference both."
+        )
     if ours.whole != theirs.whole:
         fix = "Export the mask at the image's size."
         if ours.orientation != theirs.orientation:
@@ -177,17 +268,19 @@ def _misfit(image: File, mask: File, domain: Domain) -> str | None:
             f"{mask.path} is {theirs.width} × {theirs.height} pixels, but its image {image.path} "
             f"is {ours.width} × {ours.height}. {fix}"
         )
-    if domain.format == "folder" and ours.transform and theirs.transform:
-        reach = (ours.width, ours.height, 1) * 2
-        drift = [
-            abs(a - b) * n for a, b, n in zip(ours.transform, theirs.transform, reach, strict=True)
-        ]
-        if max(drift) > abs(ours.transform[0]) + abs(ours.transform[1]):
-            return (
-                f"{mask.path} is georeferenced to another grid than its image {image.path}. "
-                "Check that they belong together, and warp the mask onto the image."
-            )
     return None
+
+
+def _needs_warping(ours: Header, theirs: Header) -> bool:
+    """Whether a mask is georeferenced to another grid than its image, by over half a pixel."""
+    if not (ours.transform and theirs.transform):
+        return False
+    reach = (ours.width, ours.height, 1) * 2
+    pairs = zip(ours.transform, theirs.transform, reach, strict=True)
+    drift = max(abs(a - b) * n for a, b, n in pairs) / (
+        abs(ours.transform[0]) + abs(ours.transform[1])
+    )
+    return ours.whole != theirs.whole or drift > _SAME_PIXEL
 
 
 def _common_bands(imagery: Imagery, images: list[File]) -> tuple[int, dict[File, str]]:

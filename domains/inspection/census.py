@@ -82,6 +82,28 @@ def take_census(
     return census
 
 
+def unlearnable(censuses: Sequence[Census], classes: Sequence[str]) -> list[str]:
+    """A problem for the classes that no domain's training labels hold, with its likely cause.
+
+    Only a user's own folders are judged: a public or generated dataset has the classes that it has.
+    """
+    splits = [census.splits["train"] for census in censuses if "train" in census.counts]
+    if len(splits) < len(censuses) or any(census.problems for census in censuses):
+        return []
+    absent = [n for n in classes if not any(c.counts["train"].pixels[n] for c in censuses)]
+    if not absent or any(split.domain.format != "folder" for split in splits):
+        return []
+    tags = {scene.mask.header.nodata for split in splits for scene in split.scenes if scene.mask}
+    cause = "`labels` gives it no mask value, or `classes` lists one too many"
+    if any(count.pixels[absent[0]] for census in censuses for count in census.counts.values()):
+        cause = "all its scenes are held out. Move some to the training split"
+    elif tag := max(filter(None, tags), default=None):
+        cause = (
+            f"the masks' nodata tag is {tag:g}. If that value is a class, declare it in `labels`"
+        )
+    return [f"No training pixel is of these classes: {', '.join(absent)}. Likely cause: {cause}."]
+
+
 def _count_split(
     census: Census,
     split: Split,
@@ -113,6 +135,7 @@ def _count_split(
             progress(done, len(split.scenes))
     if not patches and split.scenes and len(census.problems) == earlier:
         census.problems.append(str(reader.nothing_labelled()))
+    census.problems += reader.in_other_units()
     census.notes += reader.notes(findings.moved, np.flatnonzero(pixels).tolist())
     census.counts[split.name] = Count(
         scenes=len(split.scenes),

@@ -1,5 +1,6 @@
 """What an unknown folder holds: its domains, their formats and their mask values."""
 
+import re
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -10,19 +11,22 @@ import numpy as np
 
 from domains.datasets import DATASETS
 from domains.discovery import folders
-from domains.discovery.layout import match_dataset
+from domains.discovery.layout import match_dataset, own_groups
 from domains.discovery.splits import search_splits
 from domains.errors import InputError
 from domains.parallel import in_order
 from domains.patches.grid import batches
+from domains.readers import annotations
 from domains.readers.labels import GREY, TRANSPARENT, count_values, mask_values, pack, spell, unpack
-from domains.readers.rasters import read_pixels
+from domains.readers.rasters import File, Pixels, read_pixels
 from domains.readers.scenes import Scene
+from domains.readers.windows import Window
 from domains.settings import Cut, Domain
 from domains.storage.files import list_files
 
 MAX_VALUES = 200  # Masks with more were smoothed, or are not masks.
 _JPEG_SPREAD = 64
+_CLASS_FIELD, _MOST_NAMES = re.compile("class|kind|type|label|categ|cover|use|crop", re.I), 40
 
 # Pixels by their number and their colour, of which a mask may have one or both.
 Tally = Counter[tuple[float | None, int | None]]
@@ -38,6 +42,7 @@ class Survey:
     shapes: list[tuple[int, int]]  # of the training scenes
     own_classes: list[str] = field(default_factory=list)  # of a public dataset
     values: dict[str, int] = field(default_factory=dict)  # key for `labels` -> pixels
+    names: list[str] = field(default_factory=list)  # of the classes of annotations or shapes
     problems: list[str] = field(default_factory=list)
 
 
@@ -53,10 +58,10 @@ def find_domains(root: Path) -> tuple[list[Domain], list[str]]:
     found = [
         Domain(name=child, path=root / child, format=kind)
         for child, inside in children.items()
-        if folders.place_of(child).rest and (kind := _format_of(child, inside))
+        if folders.place_of(child).rest and (kind := _format_of(root / child, inside))
     ]
     name = root.resolve().name or "data"
-    own = _format_of(name, paths)
+    own = _format_of(root, paths)
     has_own_parts = any(not folders.place_of(child).rest for child in children)
     if own and (not found or has_own_parts or (own != "folder" and len(found) == 1)):
         return [Domain(name=name, path=root, format=own)], []
@@ -80,24 +85,46 @@ def survey(domain: Domain, threads: int) -> Survey:
     side = median_low(min(scene.region.shape) for scene in scenes)
     shapes = [scene.region.shape for scene in (splits["train"].scenes if "train" in splits else ())]
     found = Survey(domain, sizes, side, shapes, own_classes, problems=problems)
-    if not own_classes:
+    if not own_classes and not _with_names(found, list({s.mask: None for s in scenes if s.mask})):
         found.values = _values(scenes, threads)
     return found
 
 
-def _format_of(name: str, paths: list[str]) -> str | None:
+def _format_of(folder: Path, paths: list[str]) -> str | None:
     for kind, dataset in DATASETS.items():
         # Anyone may number files as GTA5 does, so its folder has to say so.
-        plausible = kind != "gta5" or "gta" in name.lower()
+        plausible = kind != "gta5" or "gta" in folder.resolve().name.lower()
         if plausible and match_dataset(paths, dataset.variants):
             return kind
-    return "folder" if any(group.pairs for group in folders.by_names(paths).values()) else None
+    with suppress(InputError):
+        groups = own_groups(str(folder.absolute()), paths, Domain(name="any", path=folder))
+        return "folder" if any(group.pairs for group in groups.values()) else None
+    return None
+
+
+def _with_names(found: Survey, masks: list[File]) -> bool:
+    """Fill in the class names that annotations or shapes hold, if the masks are such."""
+    kind, names = masks[0].header.driver, list[str]()
+    if kind == "footprints":
+        from domains.readers.footprints import text_fields
+
+        with suppress(InputError):  # which `inspect` names
+            fields = [text_fields(mask) for mask in masks]
+            for field_name in filter(_CLASS_FIELD.search, fields[0]):
+                values = sorted({value for each in fields for value in each.get(field_name, ())})
+                if 1 < len(values) <= _MOST_NAMES and not names:
+                    found.domain = found.domain.model_copy(update={"attribute": field_name})
+                    names = values
+    elif kind in (annotations.COCO, annotations.LABELME):
+        names = sorted({name for mask in masks for name in annotations.names_in(mask)})
+    else:
+        return False
+    found.names, found.values = names, dict.fromkeys(["outside"] + ["inside"] * (not names), 0)
+    return True
 
 
 def _values(scenes: list[Scene], threads: int) -> dict[str, int]:
     """The keys that `labels` needs, with the pixels of each where those can be counted."""
-    if any(scene.mask and scene.mask.header.driver == "footprints" for scene in scenes):
-        return {"outside": 0, "inside": 0}
     totals: Tally = Counter()
     for counts in in_order(_count, scenes, threads):
         totals.update(counts)
@@ -135,7 +162,10 @@ def _count(scene: Scene) -> Tally:
     counts: Tally = Counter()
     with suppress(InputError):  # `inspect` names damaged files
         for batch in batches([scene], 1, Cut(size=512, stride=512)):
-            pixels = read_pixels(scene.mask, batch.request.fresh.shifted(*scene.region[:2]))
+            if (
+                pixels := _mask_pixels(scene, batch.request.fresh.shifted(*scene.region[:2]))
+            ) is None:
+                continue
             values, coloured = mask_values(scene.mask, pixels)
             if scene.mask.header.lossy:
                 values = _flat_blocks(values, coloured)
@@ -147,6 +177,17 @@ def _count(scene: Scene) -> Tally:
                 elif value == value and (value == 0 or value != scene.mask.header.nodata):
                     counts[value, int(value) * GREY if value in range(256) else None] += count
     return counts
+
+
+def _mask_pixels(scene: Scene, window: Window) -> Pixels | None:
+    assert scene.image
+    assert scene.mask
+    if not scene.warped:
+        return read_pixels(scene.mask, window)
+    from domains.readers.placing import read_warped
+
+    found = read_warped(scene.mask, scene.image, window)
+    return found[0] if found else None
 
 
 def _histogram(values: np.ndarray) -> dict[float, int]:

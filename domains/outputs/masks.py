@@ -27,6 +27,7 @@ Block = tuple[Window, np.ndarray]
 
 _CLASSES_TAG = "KEEPSEG_CLASSES"
 _DRIVERS = {".tif": "GTiff", ".png": "PNG"}
+_PICTURE_DRIVERS = {".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG", ".bmp": "BMP", ".gif": "GIF"}
 
 
 def mask_suffix(scene: File) -> str:
@@ -37,13 +38,16 @@ def mask_suffix(scene: File) -> str:
 
 def georeferencing(scene: File) -> dict[str, Any]:
     """A scene's georeferencing, as arguments to `rasterio.open`. Side files are read too."""
-    if not scene.header.windowed:
+    if scene.parts:
+        return georeferencing(max(scene.parts, key=lambda part: part.header.height))
+    driver = scene.header.driver if scene.header.windowed else _driver_with_side_file(scene)
+    if not driver:
         return {}
     warnings.filterwarnings("ignore", category=rasterio.errors.NotGeoreferencedWarning)
     # Side files are then sought by name, and not by listing what may be a vast folder.
     with (
         rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="TRUE"),
-        rasterio.open(files.gdal_name(scene.path), driver=scene.header.driver) as dataset,
+        rasterio.open(files.gdal_name(scene.path), driver=driver) as dataset,
     ):
         points, their_crs = dataset.gcps
         found = {
@@ -53,6 +57,17 @@ def georeferencing(scene: File) -> dict[str, Any]:
             "rpcs": dataset.rpcs,
         }
     return {name: value for name, value in found.items() if value}
+
+
+def _driver_with_side_file(scene: File) -> str | None:
+    """GDAL's driver for a picture that has a world file or an `.aux.xml`, and is stored upright."""
+    path = Path(scene.path)
+    suffix = path.suffix.lower()
+    if suffix not in _PICTURE_DRIVERS or scene.header.orientation:
+        return None
+    ends = (f".{suffix[1]}{suffix[-1]}w", f"{suffix}w", ".wld", f"{path.suffix}.aux.xml")
+    sides = (path.with_name(path.stem + spell(end)) for end in ends for spell in (str, str.upper))
+    return _PICTURE_DRIVERS[suffix] if any(side.is_file() for side in sides) else None
 
 
 def write_mask(

@@ -10,18 +10,63 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 
 from domains.errors import InputError
-from domains.readers import idd
+from domains.readers import annotations, idd, stacks
 from domains.readers.rasters import File, Header, read_header
 from domains.storage import files
 from domains.storage.cache import cache_folder
 
-FOOTPRINT_SUFFIXES = (".geojson", ".gpkg")
+FOOTPRINT_SUFFIXES = (".geojson", ".gpkg", ".shp", ".fgb", ".parquet", ".geoparquet")
+_BESIDE_A_SHAPEFILE = (".shx", ".dbf", ".prj", ".cpg")
 
-_CACHE_NAME = "files-3.sqlite"  # The number rises whenever headers are read differently.
+_CACHE_NAME = "files-4.sqlite"  # The number rises whenever headers are read differently.
 
 
 def describe(paths: Iterable[str]) -> tuple[dict[str, File], list[str]]:
-    """Hash each file and read its header, using the cache. Also returns what went wrong."""
+    """Hash each file and read its header, using the cache. Also returns what went wrong.
+
+    A path may also name a stack of bands, a shapefile with its side files, or an entry of COCO's.
+    """
+    members = {path: _members(path) for path in paths}
+    found, problems = _describe(member for each in members.values() for member in each)
+    described = {}
+    for path, names in members.items():
+        if found.keys() >= set(names):
+            try:
+                described[path] = _joined(path, [found[name] for name in names])
+            except InputError as error:
+                problems.append(str(error))
+    return described, problems
+
+
+def _members(path: str) -> list[str]:
+    if ".json#" in path:
+        return [path.partition(".json#")[0] + ".json"]
+    if path.lower().endswith(".shp"):
+        spell = str.upper if path.endswith(".SHP") else str.lower
+        return [path, *filter(_exists, (path[:-4] + spell(each) for each in _BESIDE_A_SHAPEFILE))]
+    return stacks.band_files(path) or [path]
+
+
+def _exists(path: str) -> bool:
+    try:
+        return bool(files.stamp(path))
+    except InputError:
+        return False
+
+
+def _joined(path: str, parts: list[File]) -> File:
+    first = parts[0]
+    if first.path != path:
+        return (
+            annotations.entry_file(path, first) if len(parts) == 1 else stacks.stack_of(path, parts)
+        )
+    if not path.lower().endswith(".shp"):
+        return first
+    digest = hashlib.sha256(" ".join(part.digest for part in parts).encode()).hexdigest()
+    return first._replace(digest=digest, parts=tuple(parts))
+
+
+def _describe(paths: Iterable[str]) -> tuple[dict[str, File], list[str]]:
     problems: list[str] = []
     stamps = {}
     now = time.time_ns()
@@ -59,9 +104,11 @@ def ensure_unchanged(described: Iterable[File]) -> None:
 
 
 def _header(path: str) -> Header:
-    if path.lower().endswith(FOOTPRINT_SUFFIXES):
+    if path.lower().endswith(FOOTPRINT_SUFFIXES + _BESIDE_A_SHAPEFILE):
         return Header("footprints")
-    return idd.read_header(path) if path.lower().endswith(".json") else read_header(path)
+    if path.lower().endswith("_polygons.json"):
+        return idd.read_header(path)
+    return annotations.read_header(path) if path.lower().endswith(".json") else read_header(path)
 
 
 def _is_settled(stamp: files.Stamp, now: int) -> bool:

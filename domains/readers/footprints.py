@@ -1,9 +1,13 @@
 """Labels held as polygons, reprojected and burnt onto each GeoTIFF a window at a time."""
 
+import io
+import json
+import math
 import re
 import warnings
+import zipfile
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from threading import Lock
 from typing import Any, NamedTuple
 
@@ -12,15 +16,16 @@ import pyogrio
 import shapely
 from rasterio import features, warp
 from rasterio.crs import CRS
-from rasterio.transform import Affine
 
 from domains.errors import InputError
-from domains.readers.rasters import File, open_gdal
+from domains.readers.placing import bounds_in, corners, grid_of, moved
+from domains.readers.rasters import File
 from domains.readers.windows import Window
 from domains.settings import Domain
 from domains.storage.files import open_file
 
 _LINKED_CRS = re.compile(rb'"crs"\s*:\s*\{[^}]*"(?:href|url)"', re.IGNORECASE)
+_STARTS = (b"{", b"SQLite format 3", b"fgb", b"PAR1", b"PK")
 _LOADING = Lock()  # Threads share one file, and each would otherwise load it.
 
 
@@ -30,33 +35,27 @@ class Layer(NamedTuple):
     crs: CRS
     index: shapely.STRtree
     keys: np.ndarray
+    has_lines: bool
 
 
 def burn(
     mask: File, image: File, window: Window, domain: Domain, classes: Mapping[str, int]
-) -> np.ndarray:
-    """Rasterise polygons onto a window of the image, as a mask of class numbers.
+) -> tuple[np.ndarray, bool]:
+    """Rasterise shapes onto a window of the image, as class numbers. Also says if any was near.
 
-    A pixel takes the class of the last polygon over its centre. `classes` maps keys to numbers.
+    A pixel takes the class of the last shape over its centre. `classes` maps keys to numbers.
     """
+    grid, header = grid_of(image.header, window), image.header
     with _LOADING:
         layer = load(mask, domain.layer, domain.attribute)
-    with open_gdal(image.path, image.header) as dataset:
-        crs = dataset.crs
-        a, b, c, d, e, f = tuple(dataset.transform)[:6]
-    top, left = window.top, window.left
-    grid = Affine(a, b, c + a * left + b * top, d, e, f + d * left + e * top)
-    try:
-        near = np.sort(layer.index.query(_outline(grid, window, crs, layer.crs)))
-        shapes = shapely.transform(
-            layer.index.geometries[near],
-            lambda xy: np.column_stack(warp.transform(layer.crs, crs, *xy.T)).reshape(-1, 2),
-        )
-    except Exception as error:  # rasterio keeps the class of PROJ's errors private
-        raise InputError(
-            f"{mask.path} cannot be projected onto {image.path} ({error}). Check both CRSs."
-        ) from error
-    keys = layer.keys[near].tolist()
+    if layer.has_lines and not domain.width:
+        raise InputError(f"{mask.path} holds lines or points. Give their `width`, in metres.")
+    radius = (domain.width or 0) / 2 / (header.resolution or 1)  # in pixels
+    shapes, keys = _near(layer, mask, image, window, math.ceil(radius))
+    if (thin := shapely.get_dimensions(shapes) < 2).any():
+        # Widened among the pixels, since a degree east is shorter than a degree north.
+        among = shapely.transform(shapes[thin], partial(moved, ~grid))
+        shapes[thin] = shapely.transform(shapely.buffer(among, radius), partial(moved, grid))
     if unknown := sorted(set(keys) - set(classes)):
         raise InputError(
             f"{mask.path} has polygons that no class declares: {', '.join(unknown[:8])}. List each "
@@ -66,40 +65,106 @@ def burn(
     if keys:
         numbered = zip(shapes, (classes[key] for key in keys), strict=True)
         features.rasterize(numbered, out=burnt, transform=grid)
-    return burnt
+    return burnt, _reach(shapes, image, window)
+
+
+def touches(area: File, image: File) -> bool:
+    """Whether any of an area's polygons reaches the image."""
+    whole = image.header.whole
+    return _reach(_near(load(area, None, None), area, image, whole, 0)[0], image, whole)
+
+
+def _reach(shapes: np.ndarray, image: File, window: Window) -> bool:
+    return bool(shapely.intersects(shapes, shapely.Polygon(corners(image.header, window))).any())
+
+
+def outside(area: File, image: File, window: Window) -> np.ndarray:
+    """Where a window's pixels lie under none of an area's polygons."""
+    with _LOADING:
+        layer = load(area, None, None)
+    if layer.has_lines:
+        raise InputError(f"{area.path} holds lines or points, and an `area` needs polygons.")
+    shapes, _ = _near(layer, area, image, window, 0)
+    if not len(shapes):
+        return np.ones(window.shape, bool)
+    return features.geometry_mask(shapes, window.shape, grid_of(image.header, window))
+
+
+def _near(
+    layer: Layer, file: File, image: File, window: Window, margin: int
+) -> tuple[np.ndarray, list[str]]:
+    """The shapes that may reach a window, in the image's CRS and in order, and their keys."""
+    top, left, bottom, right = window
+    wider, crs = (
+        Window(top - margin, left - margin, bottom + margin, right + margin),
+        image.header.crs,
+    )
+    try:
+        near = np.sort(layer.index.query(shapely.box(*bounds_in(layer.crs, image.header, wider))))
+        shapes = shapely.transform(
+            layer.index.geometries[near],
+            lambda xy: np.column_stack(warp.transform(layer.crs, crs, *xy.T)).reshape(-1, 2),
+        )
+    except Exception as error:  # rasterio keeps the class of PROJ's errors private
+        raise InputError(
+            f"{file.path} cannot be projected onto {image.path} ({error}). Check both CRSs."
+        ) from error
+    return shapes, layer.keys[near].tolist()
 
 
 @lru_cache(maxsize=4)
 def load(file: File, layer: str | None, attribute: str | None) -> Layer:
     """Read a layer's polygons into a spatial index, keyed by `attribute` or else as `inside`."""
-    meta, shapes, columns = _read(file.path, layer, attribute)
+    named, shapes, columns = _read(file, layer)
+    if attribute and attribute not in columns and len(shapes):
+        raise InputError(
+            f"{file.path} has the fields: {', '.join(columns)}. Name one as `attribute`."
+        )
     drawn = ~(shapely.is_missing(shapes) | shapely.is_empty(shapes))
     shapes = shapes[drawn]
-    if (shapely.get_dimensions(shapes) < 2).any():
-        raise InputError(f"{file.path} holds lines or points. Buffer them into polygons.")
-    crs = CRS.from_user_input(meta["crs"]) if meta["crs"] else None
+    crs = CRS.from_user_input(named) if named else None
     if not crs or (crs.is_geographic and np.abs(shapely.bounds(shapes)).max(initial=0) > 360):
         raise InputError(
             f"{file.path} names no CRS that fits its coordinates. Export it again with its CRS, "
             "or in longitude and latitude."
         )
-    values = columns[0][drawn].tolist() if attribute else ["inside"] * len(shapes)
-    return Layer(crs, shapely.STRtree(shapes), np.array([_key(value) for value in values], str))
+    values = (
+        columns[attribute][drawn].tolist() if attribute in columns else ["inside"] * len(shapes)
+    )
+    keys, has_lines = (
+        np.array(list(map(_key, values)), str),
+        any(shapely.get_dimensions(shapes) < 2),
+    )
+    return Layer(crs, shapely.STRtree(shapes), keys, has_lines)
 
 
-def _read(path: str, layer: str | None, attribute: str | None) -> tuple[Any, np.ndarray, Any]:
-    """Read a layer's metadata, shapes and attribute column.
+def text_fields(file: File) -> dict[str, list[str]]:
+    """The distinct values of each field that holds text, in a file of one layer."""
+    _, _, columns = _read(file, None)
+    return {
+        name: sorted(set(map(_key, values)))
+        for name, values in columns.items()
+        if any(isinstance(value, str) for value in values)
+    }
 
-    Only the file's bytes are used, so that a journal beside it cannot change what its digest means.
+
+def _read(file: File, layer: str | None) -> tuple[Any, np.ndarray, dict[str, np.ndarray]]:
+    """Read a layer's CRS, shapes and columns.
+
+    Only bytes that are in its digest are used, so that a journal beside it can change nothing.
     """
-    with open_file(path) as stream:
-        content = stream.read()
-    if not content.lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"{", b"SQLite format 3")):
-        raise InputError(f"{path} is neither GeoJSON nor a GeoPackage. Export it again as one.")
+    path, content = file.path, _content(file)
+    if not content.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(_STARTS):
+        raise InputError(
+            f"{path} is no GeoJSON, GeoPackage, shapefile, FlatGeobuf or GeoParquet. Export it "
+            "again as one."
+        )
     if _LINKED_CRS.search(content):  # GDAL would fetch it
         raise InputError(f"{path} links to its CRS. Export it again in longitude and latitude.")
     warnings.filterwarnings("ignore", ".*non conformant file extension", RuntimeWarning)
     try:
+        if content.startswith(b"PAR1"):
+            return _read_parquet(content)
         listed = enumerate(pyogrio.list_layers(content))
         layers = {name: number for number, (name, geometry) in listed if geometry}
         if layer not in layers and (layer or len(layers) != 1):
@@ -107,15 +172,47 @@ def _read(path: str, layer: str | None, attribute: str | None) -> tuple[Any, np.
         meta, _, outlines, columns = pyogrio.raw.read(
             content, layer=layers[layer or min(layers)], force_2d=True
         )
-        shapes = shapely.from_wkb(outlines)
-    except (RuntimeError, shapely.errors.ShapelyError) as error:
+        return (
+            meta["crs"],
+            shapely.from_wkb(outlines),
+            dict(zip(meta["fields"], columns, strict=True)),
+        )
+    except InputError:
+        raise
+    except (RuntimeError, LookupError, TypeError, ValueError, shapely.errors.ShapelyError) as error:
         raise InputError(f"{path} cannot be read ({error}). Export it again.") from error
-    fields = list(meta["fields"])
-    if attribute in fields:
-        return meta, shapes, [columns[fields.index(attribute)]]
-    if attribute and len(shapes):
-        raise InputError(f"{path} has the fields: {', '.join(fields)}. Name one as `attribute`.")
-    return meta, shapes, [np.empty(len(shapes))]
+
+
+def _content(file: File) -> bytes:
+    """A file's bytes, or a shapefile's as one archive. Any other archive could hold a VRT."""
+    contents = {}
+    for part in file.parts or (file,):
+        with open_file(part.path) as stream:
+            contents[f"shapes{part.path[-4:].lower()}"] = stream.read()
+    first, *_ = contents.values()
+    if not file.parts:
+        return b"" if first.startswith(b"PK") else first
+    for lacking in {"shapes.shx", "shapes.dbf"} - contents.keys():
+        raise InputError(f"{file.path} has no {lacking[-4:]} file beside it. Copy that too.")
+    with zipfile.ZipFile(archive := io.BytesIO(), "w") as packed:
+        for name, content in contents.items():
+            packed.writestr(name, content)
+    return archive.getvalue()
+
+
+def _read_parquet(content: bytes) -> tuple[Any, np.ndarray, dict[str, np.ndarray]]:
+    """pyogrio's own GDAL is built without Parquet."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    table = pq.ParquetFile(pa.BufferReader(content)).read()
+    if b"geo" not in (table.schema.metadata or {}):
+        raise ValueError("it is a table with no geometry")
+    geo = json.loads(table.schema.metadata[b"geo"])
+    columns = {name: table[name].to_numpy() for name in table.column_names}
+    crs = geo["columns"][geo["primary_column"]].get("crs", "OGC:CRS84")
+    shapes = shapely.force_2d(shapely.from_wkb(columns.pop(geo["primary_column"])))
+    return json.dumps(crs) if isinstance(crs, dict) else crs, shapes, columns
 
 
 def _key(value: Any) -> str:
@@ -123,14 +220,3 @@ def _key(value: Any) -> str:
     if value is None or value != value:
         return "null"
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
-
-
-def _outline(grid: Affine, window: Window, crs: CRS, target: CRS) -> shapely.Polygon:
-    """A box around a window, in another CRS."""
-    height, width = window.shape
-    corners = np.array([(0, 0, 1), (width, 0, 1), (0, height, 1), (width, height, 1)])
-    places = corners @ np.reshape(tuple(grid)[:6], (2, 3)).T
-    west, south, east, north = warp.transform_bounds(crs, target, *places.min(0), *places.max(0))
-    if west > east:  # across the antimeridian
-        west, east = -180, 180
-    return shapely.box(west, south, east, north)

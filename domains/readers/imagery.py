@@ -14,6 +14,7 @@ from domains.readers.windows import Window
 from domains.settings import Interval
 
 PERCENTILES = (0.5, 99.5)
+_FILLS, _LOWEST_DATA = (-9999, -32767, -32768, -99999, -999999), -1e30
 _SAMPLE_SCENES, _SAMPLE_WINDOWS, _SAMPLE_SIDE, _SAMPLE_PIXELS = 64, 256, 256, 1 << 20
 
 
@@ -80,6 +81,8 @@ class Imagery:
         if values.dtype.kind == "f":
             gaps += [~np.isfinite(band) for band in np.moveaxis(values, 2, 0)]
         missing = np.logical_or.reduce(gaps) if gaps else None
+        if values.dtype.kind in "if":
+            _refuse_fill(file, values, missing)
         return values, missing if missing is not None and missing.any() else None
 
     def fitted(self, training: Sequence[tuple[File, Window]]) -> "Imagery":
@@ -132,6 +135,18 @@ def _is_nodata(values: np.ndarray, nodata: float) -> np.ndarray:
     combine = np.logical_and if nodata in (0, 255) else np.logical_or
     with np.errstate(over="ignore"):
         return combine.reduce([band == nodata for band in np.moveaxis(values, 2, 0)])
+
+
+def _refuse_fill(file: File, values: np.ndarray, missing: np.ndarray | None) -> None:
+    """Refuse a value that tools write for missing pixels, where nothing marks it as one."""
+    low = float(np.fmin.reduce(values, None))
+    if low <= max(_FILLS) and missing is not None:
+        low = float(values[~missing].min(initial=0))
+    if low in _FILLS or low < _LOWEST_DATA:
+        raise InputError(
+            f"{file.path} holds {low:g}, which looks like a fill for missing pixels, and is not "
+            f"tagged as one. Set `nodata: {low!r}` for its domain, or tag the file."
+        )
 
 
 def _stretch(values: np.ndarray, intervals: Sequence[Interval]) -> np.ndarray:

@@ -109,7 +109,7 @@ class OwnDataset:
                         f"{type(error).__name__}: {error}. For a split that it lacks, return None."
                     ) from error
                 given = None
-        found = {split if asked else WHOLE: given}
+        found: dict[Any, Any] = {split if asked else WHOLE: given}
         if isinstance(given, Mapping):
             found = {split: None} | {_ALIASES.get(key, key): each for key, each in given.items()}
             for key in found.keys() - SPLITS:

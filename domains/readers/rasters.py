@@ -6,6 +6,7 @@ Pillow would cut to 8 bits. The file's first bytes decide, not its name.
 
 import math
 import warnings
+import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -62,6 +63,7 @@ class Header(NamedTuple):
     resolution: float | None = None  # metres on the ground to a pixel
     colours: tuple[str, ...] = ()  # of the first bands, with '' for one that is not known
     descriptions: tuple[str, ...] = ()
+    crs: str | None = None
 
     @property
     def value_type(self) -> str:
@@ -71,7 +73,7 @@ class Header(NamedTuple):
     @property
     def windowed(self) -> bool:
         """Whether a window can be read without decoding the whole file."""
-        return self.driver in ("GTiff", "JP2OpenJPEG", "footprints")
+        return self.driver in ("GTiff", "JP2OpenJPEG", "footprints", "stack")
 
     @property
     def whole(self) -> Window:
@@ -88,6 +90,8 @@ class File(NamedTuple):
     header: Header
     array: Callable[[], np.ndarray] | None = None
     """Gives the H×W×bands values, if they are on no disk. `path` is then only a name."""
+    parts: tuple["File", ...] = ()
+    """The files that it is made of: one for each band, or a shapefile's."""
 
 
 class Pixels(NamedTuple):
@@ -104,6 +108,10 @@ def read_header(path: str) -> Header:
         start = stream.read(26)
     if start[:4] in (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"):
         return _gdal_header(path, "GTiff")
+    if start[:6] == b"\x93NUMPY" or (start[:2] == b"PK" and path.lower().endswith(".npz")):
+        values = _numpy_values(path)
+        height, width, bands = values.shape
+        return within_limits(path, Header("numpy", height, width, bands, values.dtype.name))
     if start[4:8] == b"jP  ":
         return _gdal_header(path, "JP2OpenJPEG")
     if start[:4] == b"\x89PNG" and start[24:] in (b"\x10\x02", b"\x10\x04", b"\x10\x06"):
@@ -115,6 +123,10 @@ def read_pixels(file: File, window: Window) -> Pixels:
     """Decode a window of a file, with no scaling and no palette applied."""
     if file.array:
         return Pixels(file.array()[window.slices].copy())
+    if file.header.driver == "numpy":
+        return Pixels(_numpy_values(file.path)[window.slices].copy())
+    if file.header.driver == "stack":
+        return Pixels(np.dstack([_band_pixels(part, file.header, window) for part in file.parts]))
     if file.header.driver != "pillow":
         return _gdal_pixels(file, window)
     with _open_pillow(file.path) as opened:
@@ -127,6 +139,44 @@ def read_pixels(file: File, window: Window) -> Pixels:
         if picture.mode == "P":
             return Pixels(values, np.array(picture.getpalette(), np.uint8).reshape(-1, 3))
         return Pixels(values)
+
+
+def _band_pixels(part: File, whole: Header, window: Window) -> np.ndarray:
+    """One band of a stack. Each pixel takes the value under its centre, if the band is coarser."""
+    own = part.header
+    rows, columns = (
+        (2 * np.arange(window[axis], window[axis + 2]) + 1) * own.whole.shape[axis] // (2 * length)
+        for axis, length in enumerate(whole.whole.shape)
+    )
+    source = Window(int(rows[0]), int(columns[0]), int(rows[-1]) + 1, int(columns[-1]) + 1)
+    values, _, present = read_pixels(part, source)
+    gaps = (values == own.nodata) if own.nodata != whole.nodata else None
+    values = values.astype(whole.dtype)
+    for missing in (gaps, None if present is None else ~present):
+        if missing is not None and missing.any():
+            values[missing] = np.nan
+    return (
+        values if source.shape == window.shape else values[rows - rows[0]][:, columns - columns[0]]
+    )
+
+
+def _numpy_values(path: str) -> np.ndarray:
+    """A file's one array, as H×W×bands. The bands are the shorter of its first and last axes."""
+    try:
+        with files.on_disk(path) as name:
+            values = np.load(name, mmap_mode="r", allow_pickle=False)
+            if not isinstance(values, np.ndarray):
+                with values as archive:
+                    if len(archive) != 1:
+                        raise ValueError(f"it holds several arrays: {', '.join(archive)}")
+                    (values,) = archive.values()
+        if values.ndim not in (2, 3) or values.dtype.kind not in "biuf" or not values.size:
+            raise ValueError(f"it holds {values.dtype} values of the shape {values.shape}")
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise _damaged(path, error) from error
+    values = values.view(np.uint8) if values.dtype == bool else values
+    is_first = values.ndim == 3 and values.shape[0] < values.shape[2]
+    return np.moveaxis(values, 0, 2) if is_first else np.atleast_3d(values)
 
 
 def looks_like_alpha(band: np.ndarray) -> bool:
@@ -232,6 +282,7 @@ def _gdal_header(path: str, driver: str, raw: bool = False) -> Header:
             resolution=tags.ground_resolution(dataset),
             colours=tags.band_colours(dataset),
             descriptions=tags.band_descriptions(dataset),
+            crs=dataset.crs.to_string() if dataset.crs else None,
         )
         within_limits(path, header)
         if dataset.colorinterp[-1].name != "alpha":

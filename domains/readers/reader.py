@@ -1,5 +1,6 @@
 """Decodes a split's scenes, a window at a time."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ from domains import IGNORE
 from domains.datasets import DATASETS
 from domains.errors import InputError
 from domains.parallel import in_order
-from domains.readers import idd, synthetic
+from domains.readers import annotations, idd, synthetic
 from domains.readers.digests import ensure_unchanged
 from domains.readers.imagery import Imagery
 from domains.readers.labels import Decoded, LabelMap
@@ -22,6 +23,8 @@ from domains.readers.scenes import Scene, Split
 from domains.readers.windows import Window, Zoom
 from domains.storage import files
 from domains.storage.overwriting import is_unedited
+
+_FAR_BEYOND, _FAINT, _NAMED = 0.25, 20, 10
 
 
 class Request(NamedTuple):
@@ -89,6 +92,9 @@ class Reader:
             self.imagery = self.imagery.fitted(split.range_from)
         threshold = domain.format in DATASETS and DATASETS[domain.format].threshold
         self.labels = LabelMap(domain.labels, split.classes, threshold=threshold)
+        self._touched: dict[str, set[bool]] = defaultdict(set)
+        """For each scene with vector labels, whether a shape reached each window that was read."""
+        self._flat: dict[Scene, set[bool]] = defaultdict(set)
         self.dtype = np.dtype(np.uint16 if self.imagery.range else np.uint8)
 
     @property
@@ -120,7 +126,7 @@ class Reader:
         source = zoom.source(window)
         image, moved, targets = np.empty(0, self.dtype), 0, {}
         if scene.image and scene.mask:
-            mask, snapped, values = self._decode_mask(scene.image, scene.mask, source)
+            mask, snapped, values = self._decode_mask(scene, source)
             targets = dict.fromkeys(values, scene.mask.path)
             if snapped is not None:
                 own = zoom.stored(fresh).shifted(-source.top, -source.left)
@@ -129,6 +135,8 @@ class Reader:
                 image, missing = self.imagery.read(scene.image, source)
                 if missing is not None:
                     mask[missing] = IGNORE
+                if self.imagery.range and (missing is None or not missing.all()):
+                    self._flat[scene].add(_is_clipped_flat(image, missing))
         else:
             look, size = str(self.split.domain.look), scene.region.right
             draw = (
@@ -163,6 +171,8 @@ class Reader:
         ensure_unchanged([*split.files, *(image for image, _ in split.range_from)])
         if not patches:
             raise self.nothing_labelled()
+        for problem in self.in_other_units():
+            raise InputError(problem)
         return {
             "scenes": len(split.scenes),
             "patches": patches,
@@ -177,6 +187,30 @@ class Reader:
         """What the split's images are like, given the patch or frame store that they became."""
         return profile_of(self.split) | {"values": stored_levels([examples], self.imagery.range)}
 
+    def in_other_units(self) -> list[str]:
+        """A problem for each scene that was clipped flat, by more than water or cloud would be."""
+        problems = []
+        for scene in self._clipped():
+            assert scene.image
+            sample = self.imagery.sample(scene.image, scene.region, 16)
+            if not (sample := sample[sample.any(1)]).size:  # an untagged fill of zeros
+                continue
+            middle = np.median(sample, axis=0)
+            low, high = np.transpose(self.value_range)
+            beyond = np.maximum(low - middle, middle - high) / (high - low)
+            if (beyond > _FAR_BEYOND).any() or (abs(middle) < low / _FAINT).all():
+                problems.append(
+                    f"{scene.image.path} has values of about {middle[0]:.4g}, where its domain's "
+                    f"range is {low[0]:.4g} to {high[0]:.4g}, so it would be clipped flat. Convert "
+                    "it to the others' units, or set `range`."
+                )
+        return problems
+
+    def _clipped(self) -> list[Scene]:
+        return sorted(
+            (scene for scene, flat in self._flat.items() if all(flat)), key=lambda s: s.name
+        )
+
     def nothing_labelled(self) -> InputError:
         """The error for a split in which every pixel is ignored or missing."""
         return InputError(
@@ -189,15 +223,60 @@ class Reader:
         split, notes = self.split, list(self.split.notes)
         if moved:
             notes.append(f"Snapped {moved:,} noisy {split.name} mask pixels to the nearest label.")
+        if bare := sorted(name for name, touched in self._touched.items() if not any(touched)):
+            notes.append(
+                f"No shape touches {_some(bare)}, so all there is '{split.classes[0]}'. If that "
+                "ground was not labelled, give `area` or remove the files."
+            )
+        if flat := [scene.name for scene in self._clipped()]:
+            notes.append(f"All the values of {_some(flat)} lie outside `range`, and are clipped.")
         if set(seen) - {IGNORE} == {0}:
             notes.append(f"Every labelled {split.name} pixel is '{split.classes[0]}'.")
         return notes
 
-    def _decode_mask(self, image: File, mask: File, window: Window) -> Decoded:
-        if mask.header.driver == "footprints":
+    def _decode_mask(self, scene: Scene, window: Window) -> Decoded:
+        image, mask, classes = scene.image, scene.mask, self.labels.for_polygons
+        assert image
+        assert mask
+        kind, touched = mask.header.driver, None
+        if kind == "footprints":
             from domains.readers import footprints
 
-            classes = self.labels.for_polygons
-            return Decoded(footprints.burn(mask, image, window, self.split.domain, classes))
-        read = idd.read_pixels if mask.header.driver == "idd" else read_pixels
-        return self.labels.decode(mask, read(mask, window))
+            burnt, touched = footprints.burn(mask, image, window, self.split.domain, classes)
+            decoded = Decoded(burnt)
+        elif kind in (annotations.COCO, annotations.LABELME):
+            decoded = Decoded(annotations.paint(mask, window, classes))
+        elif scene.warped:
+            decoded = self._warp(mask, image, window)
+        else:
+            read = idd.read_pixels if kind == "idd" else read_pixels
+            decoded = self.labels.decode(mask, read(mask, window))
+        if self.split.area:
+            from domains.readers.footprints import outside
+
+            decoded[0][outside(self.split.area, image, window)] = IGNORE
+        elif touched is not None:
+            self._touched[scene.name].add(touched)
+        return decoded
+
+    def _warp(self, mask: File, image: File, window: Window) -> Decoded:
+        from domains.readers.placing import read_warped
+
+        if (found := read_warped(mask, image, window)) is None:
+            return Decoded(np.full(window.shape, IGNORE, np.uint8))
+        decoded = self.labels.decode(mask, found[0])
+        decoded[0][found[1]] = IGNORE
+        return decoded
+
+
+def _is_clipped_flat(image: np.ndarray, missing: np.ndarray | None) -> bool:
+    """Whether each band of some scaled pixels lies wholly at one end of its range."""
+    if not np.isin(image[len(image) // 2, :: max(1, image.shape[1] // 8)], (0, 65535)).all():
+        return False
+    pixels = image.reshape(-1, image.shape[2]) if missing is None else image[~missing]
+    return bool(((pixels.max(0) == 0) | (pixels.min(0) == 65535)).all())
+
+
+def _some(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
+    return ", ".join(names[:_NAMED]) + more

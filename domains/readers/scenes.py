@@ -20,6 +20,8 @@ class Scene(NamedTuple):
     region: Window
     image: File | None = None
     mask: File | None = None
+    warped: bool = False
+    """Whether the mask has another grid, and is laid on by its georeferencing."""
 
     @property
     def files(self) -> list[File]:
@@ -43,11 +45,13 @@ class Split:
     scenes: tuple[Scene, ...]
     range_from: tuple[tuple[File, Window], ...] = ()  # training images, if they set the range
     notes: tuple[str, ...] = ()
+    area: File | None = None
 
     @property
     def files(self) -> list[File]:
         """Every image and mask file of the split, each once."""
-        return list({file.path: file for scene in self.scenes for file in scene.files}.values())
+        files = [file for scene in self.scenes for file in scene.files]
+        return list({file.path: file for file in [*files, self.area] if file}.values())
 
     @property
     def size_in_bytes(self) -> int:
@@ -59,12 +63,15 @@ class Split:
     def fingerprint(self) -> str:
         """A digest of all that decides the decoded pixels and labels, and of nothing else."""
         # A dataset of the user's is known by its pixels, and not by the code that gives them.
-        unread = {"name", "path", "stride", *(["format"] if self.domain.code else [])}
-        content = [
+        unread = {"name", "path", "stride", "splits", "may_overlap"}
+        unread |= {"format"} if self.domain.code else set()
+        content: list[object] = [
             LOGIC_VERSION,
             self.classes,
             self.domain.model_dump(mode="json", exclude=unread),
             [([f.digest for f in s.files] or s.name, s.region) for s in self.scenes],
             [(image.digest, region) for image, region in self.range_from],
         ]
+        content += [place for place, scene in enumerate(self.scenes) if scene.warped]
+        content += [self.area.digest] if self.area else []
         return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()

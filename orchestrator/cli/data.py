@@ -59,6 +59,7 @@ def inspect(
     force: Force = False,
 ) -> None:
     """Read all the data, show each class's share of it, and list every problem."""
+    from domains.inspection.census import unlearnable
     from domains.storage.overwriting import claim, save
     from orchestrator.experiment import Experiment
 
@@ -69,6 +70,7 @@ def inspect(
     censuses = _take_censuses(config)
     problems = [problem for census in censuses for problem in census.problems]
     problems += _band_mismatch(censuses)
+    problems += [] if config.start_from else unlearnable(censuses, config.classes)
     if as_json:
         typer.echo(json.dumps({"domains": [_as_json(c) for c in censuses], "problems": problems}))
     else:

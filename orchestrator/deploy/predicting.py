@@ -58,7 +58,8 @@ def predict(
     with open_learned(source, run, modules, model) as bundle:
         domains, weights = bundle.domains_named(domain), bundle.weights.read_bytes()
         recipe, router = recipe_for(bundle, window, overlap, precision), router_of(bundle)
-    tasks = plan_tasks(map(Path, named), Path(out).expanduser().absolute(), polygons, force)
+    folder, stacks = Path(out).expanduser().absolute(), recipe.blueprint.bands > 1
+    tasks = plan_tasks(map(Path, named), folder, polygons, force, stacks)
     outputs = [path for task in tasks for path in task.outputs]
     refuse_losses(outputs, force)
     scenes = [task.scene for task in tasks]

@@ -15,7 +15,7 @@ from orchestrator.errors import disk_full
 from orchestrator.execution.pretrained import fetch_pretrained
 from orchestrator.execution.progress import Display
 from orchestrator.execution.scheduler import Scheduler, reads_files
-from orchestrator.execution.scorable import check_early_stopping, say_shifts
+from orchestrator.execution.scorable import check_early_stopping, check_learnable, say_shifts
 from orchestrator.execution.waiting import NodeNotice
 from orchestrator.execution.work import Cause, warm_up
 from orchestrator.experiment.config import Resources
@@ -117,6 +117,7 @@ def read_data(scheduler: Scheduler, goals: list[Stage]) -> None:
     while any(stage.key in scheduler.tasks for stage in reading):
         advance(scheduler)
     say_shifts(scheduler.store, reading, goals)
+    check_learnable(scheduler.store, goals)
     check_early_stopping(scheduler.store, ancestry(goals))
 
 

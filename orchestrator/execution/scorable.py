@@ -10,7 +10,7 @@ from domains.errors import InputError
 from domains.readers.profile import is_shifted
 from learning.evaluation.metrics import is_scorable
 from orchestrator.console import say
-from orchestrator.stages import Prepare, PrepareFrames, Stage, TrainOffline, ancestry
+from orchestrator.stages import Carried, Prepare, PrepareFrames, Stage, TrainOffline, ancestry
 from orchestrator.store import Store
 
 _CHUNK_BYTES = 2**20
@@ -41,6 +41,22 @@ def check_early_stopping(store: Store, stages: Iterable[Stage]) -> None:
                 "the first, so early stopping has no score to read. Add validation scenes that "
                 "do, raise patch.limit.val if it is set, or set train.patience=null."
             )
+
+
+def check_learnable(store: Store, goals: list[Stage]) -> None:
+    """Raise InputError if all the goals' training masks together hold only the first class."""
+    stages = ancestry(goals)
+    splits = [
+        s for s in stages if isinstance(s, Prepare | PrepareFrames) and s.split.name == "train"
+    ]
+    if not splits or any(isinstance(s, Carried) for s in stages):
+        return
+    split = splits[0].split
+    if all(store.marker(s.key) and not has_score(store, s, len(s.split.classes)) for s in splits):
+        raise InputError(
+            f"No training mask holds any class but '{split.classes[0]}', so there is nothing to "
+            "learn. Check `labels`, and the masks' nodata tag: `keepseg inspect` tells more."
+        )
 
 
 def say_shifts(store: Store, read: Iterable[Stage], goals: list[Stage]) -> None:

@@ -59,7 +59,11 @@ score_on: val
 
 def template_text(surveys: Sequence[Survey], file: Path, machine: Machine) -> str:
     """Return the text of a valid experiment file, with a class for each distinct mask value."""
-    labels = [_guess_labels(list(found.values)) for found in surveys]
+    labels = [
+        _guess_labels(list(found.values))
+        | {_scalar(name): _class_for(name) for name in found.names}
+        for found in surveys
+    ]
     names = [name for found in surveys for name in found.own_classes]
     names += [name for guess in labels for name in guess.values() if name != "ignore"]
     classes = sorted(dict.fromkeys(names), key=lambda name: name != "background")
@@ -92,6 +96,11 @@ def _guess_labels(keys: list[str]) -> dict[str, str]:
     return labels
 
 
+def _class_for(name: str) -> str:
+    """A shape with no value in its field is taken for unlabelled."""
+    return "ignore" if name == "null" else _scalar(name)
+
+
 def _entry(found: Survey, labels: dict[str, str], stride: int | None, file: Path) -> str:
     domain = found.domain
     assert isinstance(domain.path, Path)
@@ -102,6 +111,10 @@ def _entry(found: Survey, labels: dict[str, str], stride: int | None, file: Path
     ]
     if domain.format != "folder":
         lines.append(f"    format: {domain.format}")
+    if domain.attribute:
+        lines.append(
+            f"    attribute: {_scalar(domain.attribute)}  # without it, all shapes are `inside`"
+        )
     if stride:
         lines.append(f"    stride: {stride}  # its training patches overlap, since they are few")
     if labels:

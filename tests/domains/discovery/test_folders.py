@@ -7,7 +7,7 @@ from tests.domains.making import fill, fill_splits, noise, save, splits_of
 
 def pairs(groups):
     assert not any(g.lone_images or g.lone_masks or g.ambiguous for g in groups.values())
-    return {(split, *pair[1:]) for split, group in groups.items() for pair in group.pairs}
+    return {(split, *pair[1:3]) for split, group in groups.items() for pair in group.pairs}
 
 
 @pytest.mark.parametrize(

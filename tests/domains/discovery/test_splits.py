@@ -44,6 +44,7 @@ def test_an_edit_changes_only_its_own_split(tmp_path, file):
     assert changed(before, fingerprints(tmp_path)) == {file.split("/")[0]}
 
 
+THROUGH_SCENES = {"name", "path", "stride", "code", "splits", "may_overlap"}
 OTHER_VALUES = {
     "format": "carla",
     "variant": "x",
@@ -52,6 +53,8 @@ OTHER_VALUES = {
     "labels": {"0": "building"},
     "attribute": "x",
     "layer": "x",
+    "width": 2.0,
+    "area": "x",
     "scale": 0.5,
     "bands": (3, 2, 1),
     "range": ((0.0, 9.0),),
@@ -62,7 +65,7 @@ OTHER_VALUES = {
 }
 
 
-@pytest.mark.parametrize("field", sorted(Domain.model_fields.keys() - {"name", "path", "stride"}))
+@pytest.mark.parametrize("field", sorted(Domain.model_fields.keys() - THROUGH_SCENES))
 def test_every_setting_enters_the_fingerprint(tmp_path, field):
     split = splits_of(fill_splits(tmp_path))["val"]
     other = split.domain.model_copy(update={field: OTHER_VALUES[field]})
@@ -210,4 +213,4 @@ def test_settings_survive_json():
 )
 def test_bad_settings_get_their_fix(options, words):
     with pytest.raises((ValidationError, InputError), match=words):
-        Domain(**{"name": "d", "path": "a"} | options).check(TWO)
+        Domain(**{"name": "d", "path": "a"} | options).check(TWO, named=False)

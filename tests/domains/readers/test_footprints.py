@@ -78,7 +78,9 @@ def test_a_scene_with_no_footprints_is_background_and_noted(root):
     write(root / "test/labels/a.geojson", shapes=[])
     _, mask, facts = read_test(root)
     assert not mask.any()
-    assert facts["notes"] == ["Every labelled test pixel is 'background'."]
+    untouched, plain = facts["notes"]
+    assert untouched.startswith("No shape touches test/images/a.tif")
+    assert plain == "Every labelled test pixel is 'background'."
 
 
 def test_one_of_several_layers_has_to_be_chosen(root):

@@ -115,7 +115,7 @@ def test_a_masks_own_nodata_is_ignored(read, gap, dtype):
 
 
 def test_a_mask_of_another_place_is_refused(read):
-    with pytest.raises(InputError, match="another grid"):
+    with pytest.raises(InputError, match="other ground"):
         read("a.tif", TRUTH, crs=UTM["crs"], transform=Affine(0.5, 0, 368016, 0, -0.5, 5807000))
 
 

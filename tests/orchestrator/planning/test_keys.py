@@ -103,11 +103,14 @@ OF_FILES = {
     "labels": {"0": "building"},
     "attribute": "kind",
     "layer": "roofs",
+    "width": 2.0,
+    "area": "area.gpkg",
     "bands": (1,),
     "range": ((0.0, 9.0),),
     "nodata": 0.0,
 }
 BY_CONTENT = {"domains.0.path", "start_from", "domains.0.code", "train.code"}
+BY_CONTENT |= {"domains.0.splits", "domains.0.may_overlap"}
 CANNOT_CHANGE_A_RESULT = {
     "name",
     "domains.0.name",

@@ -1,0 +1,113 @@
+"""Labels that are laid on by their georeferencing."""
+
+import json
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pyogrio.raw
+import pytest
+import shapely
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from rasterio import warp
+from rasterio.crs import CRS
+from rasterio.transform import Affine
+
+from domains.errors import InputError
+from tests.domains import ground
+from tests.domains.ground import COUNT, MASKS, SIDE, UTM, grid, raster
+
+ROW = np.hstack(MASKS)
+
+
+@given(st.sampled_from([0.5, 1, 2, 4]), st.integers(0, 3), st.integers(0, 12))
+@settings(max_examples=12)
+def test_one_raster_of_any_pixel_size_and_extent_labels_all(tmp_path_factory, pixel, top, left):
+    folder, top, left = tmp_path_factory.mktemp("d"), 4 * top, 4 * left
+    ground.write(folder)
+    part = ROW[top:, left:].repeat(2, 0).repeat(2, 1)[:: int(2 * pixel), :: int(2 * pixel)]
+    raster(folder / "masks/city.tif", part, Affine.translation(left, -top) @ grid(0, pixel))
+    expected = ROW.copy()
+    expected[:top], expected[:, :left] = 255, 255
+    _, masks, notes = ground.read(folder)
+    np.testing.assert_array_equal(np.hstack(masks), expected[:, left // SIDE * SIDE :])
+    assert ("images/s0.tif" in notes) == (left >= SIDE)
+
+
+def test_a_raster_in_another_crs_gives_each_pixel_the_label_under_its_centre(tmp_path):
+    ground.write(tmp_path)
+    (west,), (north,) = warp.transform(UTM, "EPSG:4326", [367900], [5807100])
+    labels, step = np.random.default_rng(0).integers(3, size=(60, 120), dtype=np.uint8), 6e-5
+    raster(tmp_path / "masks/all.tif", labels, Affine(step, 0, west, 0, -step, north), "EPSG:4326")
+    rows, columns = np.indices(ROW.shape).reshape(2, -1) + 0.5
+    x, y = np.array(warp.transform(UTM, "EPSG:4326", 368000 + columns, 5807000 - rows))
+    expected = labels[((north - y) / step).astype(int), ((x - west) / step).astype(int)]
+    assert (np.hstack(ground.read(tmp_path)[1]).ravel() == expected).mean() > 0.999
+
+
+def test_a_mask_that_lies_off_its_image_is_moved_and_keyed_as_such(tmp_path):
+    ground.write(tmp_path)
+    ground.write(tmp_path, "masks", MASKS)
+    raster(tmp_path / "masks/s1.tif", MASKS[1], grid(1) @ Affine.translation(1, 0))
+    found = ground.read(tmp_path)[1][1]
+    np.testing.assert_array_equal(found, np.c_[np.full(SIDE, 255), MASKS[1][:, :-1]])
+    raster(tmp_path / "masks/s1.tif", MASKS[1], grid(40))
+    with pytest.raises(InputError, match=r"s1\.tif is georeferenced to other ground"):
+        ground.splits_of(tmp_path)
+
+
+def box(place, top, left, side):
+    west = 368000 + place * SIDE + left
+    return shapely.box(west, 5807000 - top - side, west + side, 5807000 - top)
+
+
+def write_shapes(path, shapes, kinds):
+    outlines = shapely.to_wkb(shapes)
+    if path.suffix == ".parquet":
+        column = {"encoding": "WKB", "crs": CRS.from_string(UTM).to_dict(projjson=True)}
+        geo = json.dumps({"primary_column": "shape", "columns": {"shape": column}})
+        pq.write_table(pa.table({"shape": outlines, "kind": kinds}, metadata={"geo": geo}), path)
+    else:
+        options = {"crs": UTM, "geometry_type": shapes[0].geom_type}
+        options |= {"driver": "GeoJSON"} if path.suffix == ".json" else {}
+        pyogrio.raw.write(path, outlines, [np.array(kinds, object)], ["kind"], **options)
+
+
+@pytest.mark.parametrize("suffix", [".shp", ".fgb", ".parquet", ".gpkg", ".json"])
+def test_each_vector_format_gives_the_same_masks(suffix, tmp_path):
+    ground.write(tmp_path)
+    shapes = [box(place, place, 3, 9) for place in range(COUNT - 1)]
+    write_shapes(tmp_path / f"survey{suffix}", shapes, ["roof", "pond", "roof", "roof", "pond"])
+    expected = np.zeros_like(MASKS)
+    for place, number in enumerate([1, 2, 1, 1, 2]):
+        expected[place, place : place + 9, 3:12] = number
+    _, masks, notes = ground.read(tmp_path, attribute="kind")
+    np.testing.assert_array_equal(masks, expected)
+    assert "No shape touches images/s5.tif," in notes
+
+
+def test_a_shapefiles_table_is_in_its_key_and_is_needed(tmp_path):
+    ground.write(tmp_path)
+    keys = set()
+    for kind in ("roof", "pond"):
+        write_shapes(tmp_path / "survey.shp", [box(0, 0, 0, 9)], [kind])
+        keys.add(ground.splits_of(tmp_path, attribute="kind")["train"].fingerprint)
+    assert len(keys) == 2
+    (tmp_path / "survey.dbf").unlink()
+    with pytest.raises(InputError, match=r"has no \.dbf file"):
+        ground.read(tmp_path, attribute="kind")
+
+
+def test_a_line_takes_a_width_and_nothing_counts_outside_the_area(tmp_path):
+    ground.write(tmp_path)
+    # It runs just north of the scenes, so only its width reaches them.
+    line = shapely.LineString([(367000, 5807001), (369000, 5807001)])
+    write_shapes(tmp_path / "roads.gpkg", [line], ["roof"])
+    with pytest.raises(InputError, match="Give their `width`"):
+        ground.read(tmp_path, attribute="kind")
+    write_shapes(tmp_path / "done.gpkg", [box(0, 0, 0, 70)], ["any"])
+    expected = np.full(ROW.shape, 255)
+    expected[:, :70], expected[:2, :70] = 0, 1
+    _, masks, _ = ground.read(tmp_path, attribute="kind", width=6, area="done.gpkg")
+    np.testing.assert_array_equal(np.hstack(masks), expected[:, :96])
