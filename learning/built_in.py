@@ -77,7 +77,7 @@ BUILT_IN = {
     ),
     "streets": BuiltIn("simulator", "domains.simulators.streets:Streets", options=StreetsOptions),
 }
-ROUTING_VERSION = 2
+ROUTING_VERSION = 1
 """Raised when a stored router would choose otherwise for some scene."""
 SIM = "streets"
 """The simulator that `sim` stands for, and the default one."""
