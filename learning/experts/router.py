@@ -19,7 +19,7 @@ from learning.experts.descriptors import length
 _RIDGE = 0.001
 # A scene is novel if it lies this far from its nearest cluster, for each number in a descriptor,
 # and over this share of its way to the nearest cluster of another expert, or else ten times as far.
-_FAR, _UNCLEAR, _SURELY = 0.2, 0.55, 10
+_FAR, _UNCLEAR, _SURELY = 0.2, 0.6, 10
 _LEAST_SHARE, _FEW_CELLS, _LONE = 0.1, 64, 1.5
 
 
