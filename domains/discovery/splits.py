@@ -1,18 +1,15 @@
 """From a domain's settings to its splits: listed, paired, checked and hashed, but not decoded."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Sequence
-from functools import cached_property
 
-from domains.datasets import DATASETS
-from domains.discovery import holdout, overlaps
-from domains.discovery.folders import GEO_SUFFIXES
-from domains.discovery.layout import FileLayout, find_layout
-from domains.discovery.pairing import Pair, Pairing, natural_order
+from domains.discovery import overlaps
+from domains.discovery.layout import find_layout
+from domains.discovery.search import SceneSearch
 from domains.errors import InputError
 from domains.readers.annotations import COCO, LABELME
 from domains.readers.imagery import Imagery
-from domains.readers.rasters import File, Header
+from domains.readers.rasters import File
 from domains.readers.scenes import Scene, Split
 from domains.readers.windows import Window
 from domains.settings import GENERATED, SPLITS, Domain
@@ -20,9 +17,6 @@ from domains.settings import GENERATED, SPLITS, Domain
 __all__ = ["Split", "find_splits", "search_splits"]
 
 _PROBLEMS_SHOWN = 10
-_SAME_PIXEL = (
-    0.51  # Tools differ by half of one over whether a place is a pixel's corner or centre.
-)
 
 
 def find_splits(
@@ -48,7 +42,7 @@ def search_splits(
     domain.check(classes)
     if domain.format in GENERATED:
         return {name: _generated(domain, classes, name) for name in SPLITS if name in wanted}, []
-    search = _Search(find_layout(domain, classes, wanted), data_seed)
+    search = SceneSearch(find_layout(domain, classes, wanted), data_seed)
     domain = search.layout.domain
     scenes = {name: found for name in SPLITS if name in wanted and (found := search.scenes(name))}
     images = [scene.image for found in scenes.values() for scene in found if scene.image]
@@ -84,203 +78,6 @@ def _generated(domain: Domain, classes: Sequence[str], name: str) -> Split:
     region = Window(0, 0, domain.scene_size, domain.scene_size)
     scenes = tuple(Scene(f"{name}-{number}", region) for number in range(count))
     return Split(name, domain, tuple(classes), 3, scenes)
-
-
-class _Search:
-    """Finds one split's scenes at a time, and collects what is wrong on the way."""
-
-    def __init__(self, layout: FileLayout, seed: int) -> None:
-        domain = layout.domain
-        self.layout, self.seed = layout, seed
-        self.imagery = Imagery(domain.bands, domain.range, domain.nodata)
-        self.flawed = domain.format in DATASETS and DATASETS[domain.format].flawed
-        self.problems: list[str] = []
-        self.notes: dict[str, list[str]] = defaultdict(list)
-        # Test images often come without any masks, and are then no split of ours.
-        self.groups = {
-            split: group
-            for split, group in layout.groups.items()
-            if split != "test" or group.pairs or group.lone_masks or group.ambiguous
-        }
-        if None in self.groups and len(self.groups) > 1:
-            self.problems += [
-                f"{layout.root}/{path} is in no split folder, though other files are. Move it "
-                "into `train/`, `val/` or `test/`."
-                for path in self.groups.pop(None).paths()
-            ]
-
-    def scenes(self, name: str) -> list[Scene]:
-        shares = None
-        if None in self.groups:
-            group, shares = self.groups[None], holdout.THREE_WAY
-        elif name != "test" and "train" in self.groups and "val" not in self.groups:
-            group, shares = self.groups["train"], holdout.TWO_WAY
-        elif name in self.groups:
-            group = self.groups[name]
-        else:
-            return []
-        skipped = self._report_unpaired(group)
-        pairs = sorted(
-            self._labelled(group.pairs, name), key=lambda pair: natural_order(pair.image)
-        )
-        by_blocks = shares and len(pairs) < holdout.FEWEST_SCENES
-        if shares and not by_blocks:
-            drawn = self._draw(pairs, shares)
-            pairs = [pair for pair, split in zip(pairs, drawn, strict=True) if split == name]
-        scenes = self._open(pairs, skipped)
-        if skipped:
-            self.notes[name].append(f"Skipped as unpaired or ill-sized: {', '.join(skipped)}.")
-        if turned := sum(bool(f.header.orientation) for s in scenes.values() for f in s.files):
-            self.notes[name].append(f"Turned {turned} files upright, by their EXIF tags.")
-        if not (shares and by_blocks):
-            return list(scenes.values())
-        self.notes[name].append("Too few scenes to hold any out, so they are split by blocks.")
-        return [
-            scene._replace(region=block)
-            for key, scene in scenes.items()
-            for split, block in holdout.split_blocks(key.key, scene.region, shares, self.seed)
-            if split == name
-        ]
-
-    @cached_property
-    def area(self) -> File | None:
-        """The file of the domain's area of interest, if it has one."""
-        if not (name := self.layout.domain.area):
-            return None
-        files, problems = self.layout.describe([f"{self.layout.root}/{name}"])
-        for problem in problems:
-            raise InputError(problem)
-        return min(files.values())
-
-    def _labelled(self, pairs: list[Pair], split: str) -> list[Pair]:
-        """Those that reach the area, and any raster that labels them all. No others are drawn."""
-        root, area = f"{self.layout.root}/", self.area
-        rasters = {p.mask for p in pairs if p.by_place and p.mask.lower().endswith(GEO_SUFFIXES)}
-        if not (area or rasters):
-            return pairs
-        from domains.readers.footprints import touches
-        from domains.readers.placing import window_under
-
-        files, _ = self.layout.describe(
-            root + path for path in (*rasters, *(p.image for p in pairs))
-        )
-
-        def is_reached(pair: Pair) -> bool:
-            image, mask = files.get(root + pair.image), files.get(root + pair.mask)
-            if image and area and not image.header.transform:
-                raise InputError(f"{image.path} has no CRS to place `area` by.")
-            if not (image and image.header.transform):  # which is named later, if it is a problem
-                return True
-            if mask and mask.header.transform and not window_under(mask, image, image.header.whole):
-                return False
-            return not area or touches(area, image)
-
-        reached = {pair: is_reached(pair) for pair in pairs}
-        if left := [pair.image for pair in pairs if not reached[pair]]:
-            more = f" and {len(left) - 1:,} more" if left[1:] else ""
-            self.notes[split].append(f"Left out, as no label reaches there: {left[0]}{more}.")
-        if pairs and len(left) == len(pairs) and split == "train":
-            raise InputError(
-                f"{root}{left[0]} and the other scenes lie off their labels. Check the CRSs."
-            )
-        return [pair for pair in pairs if reached[pair]]
-
-    def _draw(self, pairs: list[Pair], shares: holdout.Shares) -> list[str]:
-        """Each pair's split. Scenes that cover the same ground are drawn as one."""
-        domain, paths = self.layout.domain, [f"{self.layout.root}/{pair.image}" for pair in pairs]
-        firsts = list(range(len(pairs)))
-        if domain.format == "folder" and not domain.may_overlap:
-            files, _ = self.layout.describe(p for p in paths if p.lower().endswith(GEO_SUFFIXES))
-            headers = [files[path].header if path in files else None for path in paths]
-            # One place for all is often a tool's default, and no place. A note tells of that.
-            if len({header.transform for header in headers if header}) > 1:
-                firsts = overlaps.same_ground(headers)
-        leaders = sorted(set(firsts))
-        if len(leaders) < holdout.FEWEST_SCENES:
-            other = next(place for place, first in enumerate(firsts) if place != first)
-            raise InputError(
-                f"{paths[other]} and the other scenes overlap so much that none can be held out. "
-                "Put separate ground in split folders, or set `may_overlap: true`."
-            )
-        drawn = holdout.split_scenes([pairs[first].key for first in leaders], shares, self.seed)
-        return list(map(dict(zip(leaders, drawn, strict=True)).__getitem__, firsts))
-
-    def _report_unpaired(self, group: Pairing) -> list[str]:
-        """Unpaired files are problems, unless the dataset is known to have some to skip."""
-        root = self.layout.root
-        for clash in group.ambiguous:
-            names = ", ".join(f"{root}/{path}" for path in clash)
-            self.problems.append(f"{names} all claim one scene. Keep one image and one mask.")
-        if self.flawed:
-            return group.lone_images + group.lone_masks
-        for paths, lacking in ((group.lone_images, "mask"), (group.lone_masks, "image")):
-            self.problems += [
-                f"{root}/{path} has no {lacking}. Add one of the same name, or remove the file."
-                for path in paths
-            ]
-        return []
-
-    def _open(self, pairs: list[Pair], skipped: list[str]) -> dict[Pair, Scene]:
-        root = f"{self.layout.root}/"
-        files, problems = self.layout.describe(root + path for pair in pairs for path in pair[1:3])
-        self.problems += problems
-        scenes = {}
-        for pair in pairs:
-            image, mask = files.get(root + pair.image), files.get(root + pair.mask)
-            if not image or not mask:
-                continue
-            if self.layout.domain.format == "folder" and _needs_warping(image.header, mask.header):
-                from domains.readers.placing import window_under
-
-                if window_under(mask, image, image.header.whole):
-                    scenes[pair] = Scene(pair.image, image.header.whole, image, mask, warped=True)
-                else:
-                    self.problems.append(
-                        f"{mask.path} is georeferenced to other ground than its image "
-                        f"{image.path}. Check that they belong together."
-                    )
-            elif not (misfit := _misfit(image, mask, pair.by_place)):
-                scenes[pair] = Scene(pair.image, image.header.whole, image, mask)
-            elif self.flawed:
-                skipped.append(pair.image)
-            else:
-                self.problems.append(misfit)
-        return scenes
-
-
-def _misfit(image: File, mask: File, by_place: bool) -> str | None:
-    """The reason why a mask does not line up with its image, or None if it does."""
-    ours, theirs = image.header, mask.header
-    if theirs.driver == "footprints":
-        if ours.transform:
-            return None
-        return f"{image.path} has no CRS to place {mask.path} by. Save it as a GeoTIFF with one."
-    if by_place and not (ours.transform and theirs.transform):
-        return (
-            f"{image.path} has no mask of its name, and it and {mask.path} do not both have a CRS "
-            "to place that one by. Add a mask, or georeference both."
-        )
-    if ours.whole != theirs.whole:
-        fix = "Export the mask at the image's size."
-        if ours.orientation != theirs.orientation:
-            fix = "Each is turned by its own EXIF tag: give both the same tag, or neither one."
-        return (
-            f"{mask.path} is {theirs.width} × {theirs.height} pixels, but its image {image.path} "
-            f"is {ours.width} × {ours.height}. {fix}"
-        )
-    return None
-
-
-def _needs_warping(ours: Header, theirs: Header) -> bool:
-    """Whether a mask is georeferenced to another grid than its image, by over half a pixel."""
-    if not (ours.transform and theirs.transform):
-        return False
-    reach = (ours.width, ours.height, 1) * 2
-    pairs = zip(ours.transform, theirs.transform, reach, strict=True)
-    drift = max(abs(a - b) * n for a, b, n in pairs) / (
-        abs(ours.transform[0]) + abs(ours.transform[1])
-    )
-    return ours.whole != theirs.whole or drift > _SAME_PIXEL
 
 
 def _common_bands(imagery: Imagery, images: list[File]) -> tuple[int, dict[File, str]]:
