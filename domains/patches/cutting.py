@@ -42,7 +42,13 @@ class Patches:
 
 
 def write_patches(
-    split: Split, cut: Cut, folder: Path | str, *, threads: int, progress: Progress | None = None
+    split: Split,
+    cut: Cut,
+    folder: Path | str,
+    *,
+    threads: int,
+    progress: Progress | None = None,
+    accept_values: bool = False,
 ) -> dict[str, Any]:
     """Cut a split into `folder`, and return facts about it.
 
@@ -83,7 +89,7 @@ def write_patches(
                 if _is_labelled(reading.mask, batch, row, column, cut):
                     append(*_patch(reading.image, reading.mask, batch, row, column, cut))
                     places.append((batch.scene_number, row.start, column.start))
-    facts = reader.conclude(len(places), findings, np.flatnonzero(pixels).tolist())
+    facts = reader.conclude(len(places), findings, np.flatnonzero(pixels).tolist(), accept_values)
     np.save(folder / "places.npy", np.array(places, np.int32))
     store.write_index(
         folder,

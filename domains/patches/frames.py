@@ -48,6 +48,7 @@ def write_frames(
     seed: int | None,
     threads: int,
     progress: Progress | None = None,
+    accept_values: bool = False,
 ) -> dict[str, Any]:
     """Decode a split, or a seeded sample of `limit` scenes of it, and return facts about it."""
     folder, reader, findings = Path(folder), Reader(split), Findings()
@@ -73,7 +74,7 @@ def write_frames(
                 pixels += count_values(reading.mask)
                 names.append(request.scene.name)
                 shapes.append(reading.mask.shape)
-    facts = reader.conclude(len(names), findings, np.flatnonzero(pixels).tolist())
+    facts = reader.conclude(len(names), findings, np.flatnonzero(pixels).tolist(), accept_values)
     store.write_index(
         folder, dtype=reader.dtype.name, bands=split.bands, scenes=names, shapes=shapes
     )

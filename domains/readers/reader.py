@@ -162,17 +162,20 @@ class Reader:
             yield reading
             tick()
 
-    def conclude(self, patches: int, findings: Findings, seen: Iterable[int]) -> dict[str, Any]:
+    def conclude(
+        self, patches: int, findings: Findings, seen: Iterable[int], accept_values: bool
+    ) -> dict[str, Any]:
         """Return the facts about a store that was written from this split.
 
-        Raises `InputError` if the store is empty, or if a file changed while it was read.
+        Raises `InputError` if the store is empty, if a file changed while it was read, or, without
+        `accept_values`, if a scene is in other units.
         """
         split = self.split
         ensure_unchanged([*split.files, *(image for image, _ in split.range_from)])
         if not patches:
             raise self.nothing_labelled()
-        for problem in self.in_other_units():
-            raise InputError(problem)
+        if not accept_values and (problems := self.in_other_units()):
+            raise InputError(problems[0])
         return {
             "scenes": len(split.scenes),
             "patches": patches,

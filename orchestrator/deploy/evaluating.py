@@ -84,7 +84,8 @@ def evaluate(
             share = -(-scoring.limit * size // sum(sizes)) if limit and scoring.limit else None
             patching = Patching(size=bundle.size, limit=Limit(test=share))
             cut = patching.cut(part.split.domain, "test", scoring.data_seed)
-            stores.append((part, _decode(part.split, bundle, cut, Path(scratch, str(number))), cut))
+            folder = Path(scratch, str(number))
+            stores.append((part, _decode(part.split, bundle, cut, folder, accept_values), cut))
         counts = _confusion(bundle, stores)
     ious = [defined(100 * iou) for iou in class_iou(counts).tolist()]
     return Evaluation(
@@ -131,15 +132,24 @@ def _size(part: Split, bundle: Bundle) -> int:
     return sum(math.prod(Zoom(scene.region, part.domain.scale).shape) for scene in part.scenes)
 
 
-def _decode(split: Split, bundle: Bundle, cut: Cut, folder: Path) -> Patches | Frames:
+def _decode(
+    split: Split, bundle: Bundle, cut: Cut, folder: Path, accept_values: bool
+) -> Patches | Frames:
     if split.name == "train":  # which a reader lets pass, since a model may learn from them
         refuse_predictions(split)
     examples: Patches | Frames
     if bundle.setting == "online":
-        facts = write_frames(split, folder, limit=cut.limit, seed=cut.seed, threads=_READERS)
+        facts = write_frames(
+            split,
+            folder,
+            limit=cut.limit,
+            seed=cut.seed,
+            threads=_READERS,
+            accept_values=accept_values,
+        )
         examples = Frames(folder)
     else:
-        facts = write_patches(split, cut, folder, threads=_READERS)
+        facts = write_patches(split, cut, folder, threads=_READERS, accept_values=accept_values)
         examples = Patches(folder)
     for note in facts["notes"]:
         say(note)

@@ -1,5 +1,3 @@
-from typing import get_args
-
 import numpy as np
 import pytest
 import torch
@@ -15,7 +13,7 @@ from learning.evaluation.metrics import score
 from learning.losses import make_loss
 from learning.models.check import check_model
 from learning.models.network import Network
-from learning.settings import LossName, Train
+from learning.settings import LOSSES, Train
 from learning.training.step import DivergedError, Learner
 from tests.learning import rig
 
@@ -122,7 +120,7 @@ def test_divergence_is_an_error():
 
 
 @pytest.mark.parametrize("classes", [2, 4])
-@pytest.mark.parametrize("name", get_args(LossName))
+@pytest.mark.parametrize("name", LOSSES)
 def test_no_loss_reads_ignored_pixels(name, classes):
     loss = make_loss(Train(loss=name), classes, rig.CPU)
     torch.manual_seed(0)

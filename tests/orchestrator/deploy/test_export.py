@@ -111,8 +111,7 @@ def test_a_model_whose_trace_holds_at_one_size_says_so(tmp_path):
         def forward(self, images):
             return images * 2 if images.shape[2] <= 8 else images * 3
 
-    encoder = SimpleNamespace(output_stride=1)
-    network = SimpleNamespace(module=Fussy(), bands=1, side_multiple=1, encoder=encoder)
+    network = SimpleNamespace(module=Fussy(), bands=1, side_multiple=1, stride=1)
     signature = onnx.write_onnx(network, 8, tmp_path / "m.onnx")
     (image,) = onnxruntime.InferenceSession(tmp_path / "m.onnx").get_inputs()
     assert (signature.dynamic, image.shape) == (False, ["batch", 1, 8, 8])

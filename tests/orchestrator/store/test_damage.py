@@ -169,7 +169,7 @@ def test_a_read_only_folder_is_named(sound, out):
 @pytest.mark.parametrize(
     ("files", "method", "message"),
     [
-        ({}, "__main__:Mine", "Move the class to a module"),
+        ({}, "__main__:Mine", "Move it to a module"),
         ({"learning.py": "class Mine: ..."}, "learning:Mine", "learning.py has the name of"),
         ({"actors/mine.py": ""}, "actors.mine:Mine", "actors/mine.py has the name of"),
         (
