@@ -38,6 +38,7 @@ class TestJobs:
         env = {"RAY_AUTH_TOKEN": head.env["RAY_AUTH_TOKEN"]} | env
         return tiny.keepseg("submit", file, "--out", out, "--address", head.url, *more, env=env)
 
+    @pytest.mark.long
     def test_a_grid_with_the_users_code_on_shares_of_one_gpu(self, head, tmp_path):
         (tmp_path / "mine.py").write_text("from learning.memories.score import Score as Mine\n")
         grid = {"method": ["er-pass", "mine:Mine"], "seed": [0, 1]}

@@ -79,6 +79,7 @@ def test_a_finished_experiment_needs_no_cluster(grid, monkeypatch):
 
 
 @pytest.mark.parametrize(("method", "seed"), [("finetune", 2), ("ewc", 1), ("lwf", 2), ("er", 0)])
+@pytest.mark.long
 def test_a_cell_equals_the_same_run_made_alone(grid, method, seed, tmp_path):
     (alone,) = run(tiny.experiment(domains=FOUR, method=method, seed=seed), tmp_path)
     assert alone.matrix == grid[2][METHODS.index(method) * 3 + seed].matrix
@@ -110,6 +111,7 @@ def test_adding_a_domain_trains_one_stage_and_clean_frees_only_what_is_unused(gr
     assert (tiny.trained(tmp_path), load_results(tmp_path)) == (before, [short])
 
 
+@pytest.mark.long
 def test_methods_meet_where_they_should(tmp_path):
     methods = [
         "finetune",
@@ -129,6 +131,7 @@ def test_methods_meet_where_they_should(tmp_path):
     )
 
 
+@pytest.mark.long
 def test_keep_shares_its_memory_evenly_within_er_passes_steps(grid, tmp_path):
     axes = {"method": ["keep", "balanced", "keep+sim"], "method.memory.size": [8]}
     results = run(tiny.experiment(domains=FOUR, grid=axes), tmp_path)
@@ -143,6 +146,7 @@ def test_keep_shares_its_memory_evenly_within_er_passes_steps(grid, tmp_path):
     assert shares == [[8], [4, 4], [3, 3, 2], [2, 2, 2, 2]]
 
 
+@pytest.mark.long
 def test_later_domains_bring_new_classes_to_deeplab(tmp_path):
     domains = [tiny.write_domain(tmp_path / name, seed) for seed, name in enumerate("ab")]
     domains[1]["labels"] = {0: "ground", 1: "water"}
@@ -213,6 +217,7 @@ class Mine(Merged):
 """
 
 
+@pytest.mark.long
 def test_a_users_part_runs_on_workers_and_is_keyed_by_its_code(tmp_path):
     (tmp_path / "my_memory.py").write_text(PLUGIN)
     (tmp_path / "my_rules").mkdir()
@@ -298,6 +303,7 @@ def test_a_request_that_no_node_can_meet_says_so(tmp_path):
         run(tiny.experiment(resources__cpus=999), tmp_path)
 
 
+@pytest.mark.long
 def test_online_methods_and_simulators(tmp_path):
     recorded = tiny.write_domain(tmp_path / "recorded", 0) | {"labels": {0: "road", 1: "car"}}
     del recorded["name"]

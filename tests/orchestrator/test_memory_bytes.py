@@ -18,7 +18,8 @@ def stored_in(bundle):
     return [{patches.compressed(n).image[0] for n in range(len(patches))} for patches in stores]
 
 
-@pytest.mark.parametrize("method", ["keep", pytest.param("er-pass", marks=pytest.mark.long)])
+@pytest.mark.parametrize("method", ["keep", "er-pass"])
+@pytest.mark.long
 def test_a_run_keeps_to_its_budget_and_equals_one_carried_on(method, tmp_path):
     settings = {"method": {"name": method, "memory": {"bytes": "4kB"}}}
     grid = {"order": [NAMES, NAMES[:2]]}

@@ -76,6 +76,7 @@ def test_a_file_that_an_option_names_is_keyed_by_its_content(place, folder, monk
     assert len(keys) == 2
 
 
+@pytest.mark.long
 def test_objects_give_what_their_names_do(folder, cluster):
     def build(in_channels, classes):
         return own_code.Net(in_channels, classes)

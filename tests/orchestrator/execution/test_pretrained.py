@@ -32,6 +32,7 @@ def experiment(folder, file="w.safetensors", **model):
 
 
 @pytest.mark.usefixtures("cluster")
+@pytest.mark.long
 def test_a_weights_file_is_keyed_by_its_content_and_not_its_path(tmp_path):
     out, known = tmp_path / "out", set()
     for seed in (0, 1):
@@ -65,6 +66,7 @@ def test_weights_that_would_not_be_loaded_are_refused_before_ray(
         run(experiment(tmp_path, **changes), tmp_path / "out")
 
 
+@pytest.mark.long
 def test_a_hub_that_cannot_be_reached_is_named(tmp_path):
     file = tiny.write_experiment(tmp_path / "e.yaml", model=tiny.MODEL | {"weights": "imagenet"})
     env = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "empty")}

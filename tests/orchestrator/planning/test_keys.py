@@ -263,6 +263,7 @@ def test_the_examples_are_sound():
     ("name", "runs", "stages"),
     [("buildings", 108, 330), ("land-cover", 108, 330), ("driving", 180, 720)],
 )
+@pytest.mark.long
 def test_the_papers_studies_can_be_planned(name, runs, stages, tmp_path):
     """On generated domains, in place of the downloads."""
     file = ROOT / f"examples/paper-{name}.yaml"
