@@ -5,6 +5,8 @@ from typing import Any
 
 import segmentation_models_pytorch as smp
 import torch
+from segmentation_models_pytorch.base.initialization import initialize_decoder
+from segmentation_models_pytorch.decoders.dpt.decoder import ReassembleBlock
 from torch import nn
 
 from learning.models.own import AsLogits, allow_views, build_own
@@ -26,6 +28,8 @@ def build_module(spec: ModelSpec, pretrained: bool = False, adapt: Adapt | None 
         weights: Any = model.weights if pretrained else None
         weights = True if weights and model.encoder.startswith("tu-") else weights
         module = smp.create_model(model.arch, model.encoder, weights, **arguments_of(spec))
+        if isinstance(module, smp.DPT) and set(module.encoder.output_strides) == {14}:
+            _fit_to_14_px_tokens(module)
     module = adapt(module) if adapt else module
     channels_last(module)
     if model.is_own:
@@ -33,6 +37,20 @@ def build_module(spec: ModelSpec, pretrained: bool = False, adapt: Adapt | None 
     if model.is_own or spec.logits == 2:
         module.register_forward_hook(AsLogits(spec.classes))
     return module
+
+
+def _fit_to_14_px_tokens(module: Any) -> None:
+    """Decode DINOv2's tokens as if they were of 16 px, and shrink the logits to the image.
+
+    smp rounds each level's factor by itself, so that at 14 px the levels cannot be added up.
+    """
+    blocks = module.decoder.reassemble_blocks
+    for level, block in enumerate(blocks):
+        first, last = block.project_to_out_channel, block.project_to_feature_dim
+        channels = first.in_channels, first.out_channels, last.out_channels
+        blocks[level] = ReassembleBlock(*channels, 4 / 2**level)
+    initialize_decoder(blocks)
+    module.segmentation_head.upsampling_factor *= 14 / 16
 
 
 def channels_last(module: nn.Module) -> nn.Module:

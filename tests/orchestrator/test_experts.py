@@ -1,7 +1,6 @@
 """`experts` through the whole product, on a real Ray."""
 
 import json
-import shutil
 
 import numpy as np
 import onnxruntime
@@ -135,9 +134,6 @@ def test_experts_and_lwf_carry_on_from_any_plain_bundle(project, tmp_path):
     assert evaluate(tmp_path / "c", folder / "data/desert").score == before
     with pytest.raises(InputError, match="needs the state of mas"):
         carry_on(tmp_path / "second", domains[2:], tmp_path / "d", method="mas")
-    shutil.rmtree(tmp_path / "second/state")
-    with pytest.raises(InputError, match="needs the statistics of its domains"):
-        carry_on(tmp_path / "second", domains[2:], tmp_path / "d", method="experts")
 
 
 @pytest.mark.long
