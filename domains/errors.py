@@ -41,3 +41,9 @@ def suggest(word: str, known: Iterable[str]) -> str:
         return f"Did you mean '{nearest[0]}'?"
     more = ", ..." if len(words) > 24 else "."
     return f"Use one of: {', '.join(words[:24])}{more}"
+
+
+def some_of(names: list[str], most: int = 10) -> str:
+    """The first names, and how many more there are."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, InstanceOf, PositiveFloat, PositiveInt, field_validator, model_validator
 
@@ -13,17 +13,21 @@ from domains.errors import InputError, suggest
 from domains.schema import Settings, when_set
 from domains.simulators.settings import StreetsOptions
 
-GENERATED = ("synthetic", "streets")
+GENERATED = ("synthetic", "streets", "changes")
 SPLITS = ("train", "val", "test")
 MAX_CLASSES = 254  # A mask is one byte a pixel, less a value for "ignore" and one for "undeclared".
 NUMBER = re.compile(r"-?\d+")
 COLOUR = re.compile(r"#[0-9A-Fa-f]{6}")
 
+LEAST_SCALE, MOST_SCALE = 0.01, 8
+
 Interval = tuple[float, float]
 
+_LENGTH = re.compile(r"\s*(\d*\.?\d+)\s*(m|cm|mm|km|ft)\s*(?:/\s*(?:px|pixel))?\s*")
+_METRES = {"m": 1, "cm": 0.01, "mm": 0.001, "km": 1000, "ft": 0.3048}
 _SYNTHETIC_DEFAULTS = {"scenes": 12, "scene_size": 256}
 _SYNTHETIC_KEYS = ("look", *_SYNTHETIC_DEFAULTS)
-_FOLDER_KEYS = ("attribute", "layer", "width", "area", "splits", "may_overlap")
+_FOLDER_KEYS = ("attribute", "layer", "width", "area", "splits", "may_overlap", "dates", "unpaired")
 _FILE_KEYS = ("path", "labels", "images", "masks", "nodata", "variant", *_FOLDER_KEYS)
 
 
@@ -35,7 +39,10 @@ class Domain(Settings):
     """A folder, or as text a URI."""
     format: str = "folder"
     variant: str | None = None
-    images: str | None = None
+    images: str | Annotated[tuple[str, ...], Field(min_length=1, max_length=16)] | None = None
+    """A pattern, or one for each of the pictures that a scene is made of."""
+    dates: tuple[str, str] | None = when_set(None)
+    """The patterns of the earlier and the later pictures."""
     masks: str | None = None
     labels: dict[str, str] = Field(default_factory=dict)
     attribute: str | None = None
@@ -47,7 +54,10 @@ class Domain(Settings):
     splits: str | None = when_set(None)
     """The folder of split lists or the CSV to follow, or `none`."""
     may_overlap: bool | None = when_set(None)
-    scale: float = Field(default=1.0, ge=0.01, le=8)
+    unpaired: Literal["skip"] | None = when_set(None)
+    scale: float = Field(default=1.0, ge=LEAST_SCALE, le=MOST_SCALE)
+    resolution: PositiveFloat | None = when_set(None)
+    """The metres to a pixel that scenes are resampled to. `scale: 0.5m` sets it."""
     stride: PositiveInt | None = None
     bands: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] | None = None
     range: tuple[Interval, ...] | None = None
@@ -66,6 +76,19 @@ class Domain(Settings):
             defaults = {"look": given.get("name"), **_SYNTHETIC_DEFAULTS}
             return given | {key: value for key, value in defaults.items() if given.get(key) is None}
         return given
+
+    @model_validator(mode="before")
+    @classmethod
+    def _take_a_length_as_the_resolution(cls, given: Any) -> Any:
+        scale = given.get("scale") if isinstance(given, dict) else None
+        if isinstance(scale, str) and (found := _LENGTH.fullmatch(scale)):
+            return given | {"scale": 1, "resolution": round(float(found[1]) * _METRES[found[2]], 9)}
+        return given
+
+    @property
+    def image_patterns(self) -> tuple[str, ...]:
+        """The patterns of the pictures that make a scene, if any are given."""
+        return self.dates or ((self.images,) if isinstance(self.images, str) else self.images or ())
 
     @field_validator("format")
     @classmethod
@@ -101,11 +124,11 @@ class Domain(Settings):
         )
         return [given] if flat else given
 
-    @field_validator("images", "masks", "area", "splits")
+    @field_validator("images", "dates", "masks", "area", "splits")
     @classmethod
-    def _stay_under_path(cls, pattern: str | None) -> str | None:
-        if pattern is None:
-            return None
+    def _stay_under_path(cls, pattern: Any) -> Any:
+        if not isinstance(pattern, str):
+            return pattern and tuple(map(cls._stay_under_path, pattern))
         if pattern.startswith("/") or ".." in PurePosixPath(pattern).parts:
             raise ValueError("a pattern lies under `path`. Point `path` at a folder above both.")
         return str(PurePosixPath(pattern))
@@ -115,7 +138,7 @@ class Domain(Settings):
         if self.format == "streets":
             StreetsOptions.of_look(str(self.look))
         if self.format in GENERATED:
-            unused: tuple[str, ...] = (*_FILE_KEYS, "bands", "range")
+            unused: tuple[str, ...] = (*_FILE_KEYS, "bands", "range", "resolution")
         elif is_own(self.format):
             unused = (*_SYNTHETIC_KEYS, "images", "masks", *_FOLDER_KEYS)
         elif self.path is None:
@@ -128,6 +151,12 @@ class Domain(Settings):
         for key in unused:
             if getattr(self, key) not in (None, {}):
                 raise ValueError(f"`{key}` means nothing to format '{self.format}'. Remove it.")
+        if self.images and self.dates:
+            raise ValueError("`dates` has the patterns of the images. Remove `images`.")
+        if len(self.image_patterns) > 1 and self.format != "folder":
+            raise ValueError(f"format '{self.format}' takes one pattern as `images`.")
+        if self.resolution and self.scale != 1:
+            raise ValueError("give `scale` or `resolution`, and not both.")
         if any(low >= high for low, high in self.range or ()):
             raise ValueError("`range` is [low, high], or one such pair a band, with low < high.")
         return self

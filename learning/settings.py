@@ -72,6 +72,8 @@ class Model(Settings):
     """How many the model gives for two classes."""
     features: str | None = when_set(None)
     """The layer whose output stands for a patch."""
+    dates: Literal["shared", "stacked"] | None = when_set(None)
+    """If the bands are two dates': whether one encoder takes each in turn, or takes them all."""
 
     @property
     def is_own(self) -> bool:
@@ -124,6 +126,8 @@ class Model(Settings):
     def _check_weights(self) -> Self:
         if self.is_own and self.weights:
             raise ValueError(f"remove `weights`: {self.arch} loads any pretrained weights itself")
+        if self.is_own and self.dates == "shared":
+            raise ValueError(f"use `dates: stacked`: {self.arch} is given both dates' bands")
         if self.arch == PLAIN_UNET and (self.encoder != _PLAIN_ENCODER or self.weights):
             raise ValueError(
                 f"{PLAIN_UNET} has its own encoder, with no published weights. Remove `encoder` "
@@ -161,6 +165,11 @@ class ModelSpec(Settings):
     def logits(self) -> int:
         """How many the module gives for a pixel."""
         return self.model.logits if self.classes == 2 else self.classes
+
+    @property
+    def dates(self) -> int:
+        """How many dates an image holds."""
+        return 2 if self.model.dates else 1
 
     @property
     def mean(self) -> tuple[float, ...]:

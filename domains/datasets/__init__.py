@@ -27,6 +27,6 @@ def canonical_format(name: str) -> str:
     """The name under which a dataset is registered. Raises `InputError` for an unknown one."""
     spellings = {plain(known): known for known in DATASETS} | {"fbp": "five-billion-pixels"}
     if plain(name) not in spellings:
-        hint = suggest(name, ["folder", "synthetic", "streets", *DATASETS])
+        hint = suggest(name, ["folder", "synthetic", "streets", "changes", *DATASETS])
         raise InputError(f"unknown format '{name}'. {hint}")
     return spellings[plain(name)]

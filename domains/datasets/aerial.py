@@ -4,6 +4,8 @@ Their legends' broader names map to the building task, and to eight classes of l
 road, car, forest, grassland, water, agriculture and barren.
 """
 
+from dataclasses import replace
+
 from domains.datasets.declaration import VAL_IS_TEST, Dataset, Variant
 
 _ISPRS = {
@@ -83,7 +85,13 @@ def _loveda(areas: str) -> Variant:
 
 
 LOVEDA = Dataset(
-    {"all": _loveda("Urban|Rural"), "urban": _loveda("Urban"), "rural": _loveda("Rural")}
+    {
+        "all": _loveda("Urban|Rural"),
+        "urban": _loveda("Urban"),
+        "rural": _loveda("Rural"),
+        # Its own files in other folders, such as MMSegmentation's `img_dir` and `ann_dir`.
+        "moved": replace(_loveda(""), images={}, masks=(r"\d+\.png",)),
+    }
 )
 
 _UNLABELLED_PARTS = r"(?:(?P<split>valid|test|test_data)/(?:images/|masks/)?)?"

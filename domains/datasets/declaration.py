@@ -19,6 +19,7 @@ class Variant:
     """One release or label set. Patterns match the end of a path, whatever its case.
 
     Their named groups pair an image with its mask, except `split`, which names the split's folder.
+    With no `images`, the files are paired as a user's own are, if one matches each of `masks`.
     """
 
     images: Mapping[str, tuple[int, ...] | None]  # pattern -> its bands; the first found is read

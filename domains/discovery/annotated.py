@@ -1,4 +1,4 @@
-"""Pairing pictures with a labelling tool's JSON files."""
+"""Pairing pictures with a labelling tool's files: COCO's, labelme's or YOLO's."""
 
 import posixpath
 import re
@@ -12,11 +12,15 @@ from domains.readers import annotations
 from domains.readers.digests import describe
 from domains.readers.rasters import File
 from domains.settings import Domain
+from domains.storage.files import open_file
+
+_YOLO_LINE = re.compile(rb"\W*\d+(?:\.0*)?(?:[ \t]+[-\d.e]+){4}")
 
 
 def by_annotations(root: str, paths: Sequence[str], domain: Domain) -> dict[str | None, Pairing]:
-    """Pair by COCO's or labelme's files, for each split. Pictures that none labels are left out."""
-    images, masks = (folders.glob_regex(glob or "**") for glob in (domain.images, domain.masks))
+    """Pair by a tool's files, for each split. Pictures that no JSON file labels are left out."""
+    globs = (*domain.image_patterns, "**")[0], domain.masks or "**"
+    images, masks = map(folders.glob_regex, globs)
     pictures = [
         p for p in paths if p.lower().endswith(folders.PICTURE_SUFFIXES) and images.fullmatch(p)
     ]
@@ -30,16 +34,31 @@ def by_annotations(root: str, paths: Sequence[str], domain: Domain) -> dict[str 
     groups: dict[str | None, Pairing] = defaultdict(lambda: Pairing([], [], [], []))
     if kinds[annotations.COCO]:
         _add_coco(groups, kinds[annotations.COCO], pictures)
-    elif len(kinds["footprints"]) == 1 and not kinds[annotations.LABELME]:  # GeoJSON
-        for split, _, entry in map(folders.locate, pictures):
-            groups[split].pairs.append(paired(entry, min(kinds["footprints"]), by_place=True))
     else:
+        texts = [] if kinds[annotations.LABELME] else list(filter(masks.fullmatch, paths))
+        labels = kinds[annotations.LABELME] or _yolo_files(root, texts, pictures)
         sides: dict[str | None, tuple[list[Entry], ...]] = defaultdict(lambda: ([], []))
-        for side, some in enumerate((pictures, kinds[annotations.LABELME])):
+        for side, some in enumerate((pictures, labels)):
             for split, _, entry in map(folders.locate, some):
                 sides[split][side].append(entry)
-        groups |= {k: pair(*both)._replace(lone_images=[]) for k, both in sides.items() if both[1]}
+        for split, (own, theirs) in ((key, both) for key, both in sides.items() if both[1]):
+            found = pair(own, theirs)
+            # YOLO gives a picture with no object no file.
+            bare = set(found.lone_images if texts else ())
+            empty = [paired(entry, "") for entry in own if entry.path in bare]
+            groups[split] = found._replace(pairs=found.pairs + empty, lone_images=[])
     return dict(groups)
+
+
+def _yolo_files(root: str, paths: Sequence[str], pictures: Sequence[str]) -> list[str]:
+    """The text files that are named after a picture, if the first with any text is YOLO's."""
+    stems = {folders.locate(path)[2].stem for path in pictures}
+    texts = [p for p in paths if p.endswith(".txt") and folders.locate(p)[2].stem in stems]
+    for path in texts:
+        with open_file(f"{root}/{path}") as stream:
+            if start := stream.read(256).strip():
+                return texts if _YOLO_LINE.match(start) else []
+    return []
 
 
 def _add_coco(

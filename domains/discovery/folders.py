@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -11,17 +11,24 @@ from domains.discovery.pairing import (
     IMAGE_WORDS,
     MASK_WORDS,
     Entry,
+    Groups,
     Pairing,
     has_mask_affix,
     pair,
     paired,
 )
-from domains.readers.digests import FOOTPRINT_SUFFIXES
+from domains.readers import vector_files
 from domains.readers.stacks import without_bands
 
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".jp2", ".bmp", ".webp", ".gif")
 ARRAY_SUFFIXES = (".npy", ".npz")
-GEO_SUFFIXES = (".tif", ".tiff", ".jp2")
+RARER_SUFFIXES = (*ARRAY_SUFFIXES, ".vrt")
+"""Of the scenes that are sought only where pictures will not do."""
+GEO_SUFFIXES = (".tif", ".tiff", ".jp2", ".vrt")
+DATE_WORDS = (
+    *(("a", "b"), ("before", "after"), ("pre", "post"), ("t0", "t1")),
+    *((f"{word}1", f"{word}2") for word in ("t", "time", "date", "im", "img", "image", "images")),
+)
 SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "val"),
@@ -40,6 +47,31 @@ class Place(NamedTuple):
     rest: str
 
 
+class Kinds(NamedTuple):
+    """Which files are pictures, which hold shapes, and which may be georeferenced."""
+
+    pictures: tuple[str, ...] = PICTURE_SUFFIXES
+    vectors: Collection[str] = ()
+    """Besides those that have the suffix of one."""
+    placed: Collection[str] = ()
+    """Pictures with side files."""
+
+    def is_picture(self, path: str) -> bool:
+        """Whether the file has one of the suffixes."""
+        return path.lower().endswith(self.pictures)
+
+    def is_vector(self, path: str) -> bool:
+        """Whether the file holds shapes."""
+        return path.lower().endswith(vector_files.SUFFIXES) or path in self.vectors
+
+    def is_placeable(self, path: str) -> bool:
+        """Whether the picture can have a place on the ground."""
+        return path.lower().endswith(GEO_SUFFIXES) or path in self.placed
+
+
+_USUAL = Kinds()
+
+
 @lru_cache(maxsize=4096)
 def place_of(folder: str) -> Place:
     """Parse a path such as `train/images`, `ann_dir/val` or `train_masks`. The deepest wins."""
@@ -56,41 +88,93 @@ def place_of(folder: str) -> Place:
     return Place(split, role, _composed("/".join(rest)))
 
 
-def by_names(
-    paths: Sequence[str], pictures: tuple[str, ...] = PICTURE_SUFFIXES
-) -> dict[str | None, Pairing]:
+def by_names(paths: Sequence[str], kinds: Kinds = _USUAL) -> dict[str | None, Pairing]:
     """Pair images with masks by the usual names, for each split (None if there is no split)."""
     groups: dict[str | None, list[tuple[str | None, Entry]]] = defaultdict(list)
     for path in paths:
-        if path.lower().endswith(pictures):
+        if kinds.is_picture(path):
             split, role, entry = locate(path)
             groups[split].append((role, entry))
     if len(groups) > 1 and not any(role or has_mask_affix(e.stem) for role, e in groups[None]):
         del groups[None]  # previews and logos beside the split folders
-    footprints = [locate(path) for path in paths if path.lower().endswith(FOOTPRINT_SUFFIXES)]
+    footprints = [locate(path) for path in paths if kinds.is_vector(path)]
     found = {}
     for split, group in groups.items():
         images, masks = _images_and_masks(group)
         if not masks:
             masks = [entry for its_split, _, entry in footprints if its_split == split]
             masks = masks or [entry for its_split, _, entry in footprints if its_split is None]
-        found[split] = _pair(images, masks)
+        found[split] = _pair(images, masks, kinds)
     return found
 
 
 def by_patterns(
-    paths: Sequence[str], images: str, masks: str, pictures: tuple[str, ...] = PICTURE_SUFFIXES
+    paths: Sequence[str], images: str, masks: str, kinds: Kinds = _USUAL
 ) -> dict[str | None, Pairing]:
     """Pair images with masks by what the wildcards of two globs match, for each split."""
-    mask_entries = _matches(paths, masks, pictures + FOOTPRINT_SUFFIXES)
-    taken = {entry.path for group in mask_entries.values() for entry in group}
-    image_entries = _matches([p for p in paths if p not in taken], images, pictures)
-    if len(taken) == 1 and min(taken).lower().endswith(FOOTPRINT_SUFFIXES + GEO_SUFFIXES):
-        mask_entries = dict.fromkeys(image_entries, *mask_entries.values())
-    return {
-        split: _pair(image_entries.get(split, []), mask_entries.get(split, []))
+    mask_entries = _matches([p for p in paths if kinds.is_picture(p) or kinds.is_vector(p)], masks)
+    labels = [entry for group in mask_entries.values() for entry in group]
+    taken = {entry.path for entry in labels}
+    image_entries = _matches([p for p in paths if kinds.is_picture(p) and p not in taken], images)
+    found = {
+        split: _pair(image_entries.get(split, []), mask_entries.get(split, []), kinds)
         for split in {**image_entries, **mask_entries}
     }
+    if (len(labels) == 1 or mask_entries.keys() == {None}) and found.keys() - mask_entries.keys():
+        shared = {split: _pair(own, labels, kinds) for split, own in image_entries.items()}
+        if shared and all(group.pairs and group.pairs[0].by_place for group in shared.values()):
+            return shared
+    return found
+
+
+def with_others(
+    groups: Groups, paths: Sequence[str], patterns: Sequence[str], kinds: Kinds
+) -> Groups:
+    """Give each pair the pictures that the patterns after the first match with its image."""
+    if len(patterns) < 2:
+        return groups
+    masks = {pair.mask for group in groups.values() for pair in group.pairs}
+    pictures = [path for path in paths if kinds.is_picture(path) and path not in masks]
+    firsts, *later = (_matches(pictures, pattern) for pattern in patterns)
+    partners: list[dict[str, str]] = [{} for _ in later]
+    for found, entries in zip(partners, later, strict=True):
+        every = [entry for group in entries.values() for entry in group]
+        for split, own in firsts.items():
+            theirs = every if len(every) == 1 else entries.get(split, [])
+            found |= {
+                p.image: p.mask for p in _pair(own, theirs, kinds).pairs if len(p.by_place) < 2
+            }
+    return {
+        split: group._replace(
+            pairs=[
+                p._replace(others=tuple(f.get(p.image, "") for f in partners)) for p in group.pairs
+            ]
+        )
+        for split, group in groups.items()
+    }
+
+
+def dates_in(paths: Sequence[str]) -> tuple[str, str] | None:
+    """The patterns of two folders side by side that are named as dates are, such as A and B."""
+    names: dict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
+    for parts in (folder.split("/") for folder in sorted({p.rpartition("/")[0] for p in paths})):
+        for depth, part in enumerate(parts):
+            names[tuple(parts[:depth])][part.lower()] = part
+    for first, last in DATE_WORDS:
+        for some in (some for some in names.values() if first in some and last in some):
+            return f"**/{some[first]}/**", f"**/{some[last]}/**"
+    return None
+
+
+def masks_in(paths: Sequence[str], kinds: Kinds) -> str:
+    """The pattern of the masks, where only the images have one: by folder, or else by suffix."""
+    holding = {path.rpartition("/")[0] for path in paths if kinds.is_picture(path)}
+    names = {part.lower() for folder in holding for part in folder.split("/")}
+    named = sorted((name != "masks", name) for name in names if place_of(name).role == "mask")
+    shapes = next(filter(kinds.is_vector, paths), None)
+    if shapes and not named:
+        return f"**/*{shapes[shapes.rfind('.') :]}"
+    return f"**/{named[0][1] if named else 'masks'}/**"
 
 
 def glob_regex(pattern: str) -> re.Pattern[str]:
@@ -120,24 +204,23 @@ def _images_and_masks(group: list[tuple[str | None, Entry]]) -> tuple[list[Entry
     return [entry for entry in images if not has_mask_affix(entry.stem)], masks
 
 
-def _pair(images: list[Entry], masks: list[Entry]) -> Pairing:
-    """A lone file of shapes, or label raster, labels every image unless it is named after one."""
-    pairing, last = pair(images, masks), masks[-1].path if masks else ""
-    placeable = all(entry.path.lower().endswith(GEO_SUFFIXES) for entry in [*images, *masks])
-    is_shared = last.lower().endswith(FOOTPRINT_SUFFIXES) or (placeable and bool(images))
-    if len(masks) == 1 and is_shared and not (pairing.pairs or pairing.ambiguous):
-        return Pairing([paired(image, last, by_place=True) for image in images], [], [], [])
+def _pair(images: list[Entry], masks: list[Entry], kinds: Kinds) -> Pairing:
+    """Shapes and label rasters that are named after no image label all of them, by place."""
+    pairing, labels = pair(images, masks), frozenset(entry.path for entry in masks)
+    placeable = images and all(kinds.is_placeable(entry.path) for entry in [*images, *masks])
+    is_shared = masks and (placeable or all(map(kinds.is_vector, labels)))
+    if is_shared and not (pairing.pairs or pairing.ambiguous):
+        return Pairing([paired(image, masks[0].path, labels) for image in images], [], [], [])
     return pairing
 
 
-def _matches(
-    paths: Sequence[str], pattern: str, suffixes: tuple[str, ...]
-) -> dict[str | None, list[Entry]]:
+def _matches(paths: Sequence[str], pattern: str) -> dict[str | None, list[Entry]]:
     regex = glob_regex(pattern)
     entries = defaultdict(list)
     for path in paths:
         name = without_bands(path)
-        if path.lower().endswith(suffixes) and (match := regex.fullmatch(name)):
+        is_named = path.lower().endswith(vector_files.GEODATABASE) and regex.fullmatch(name[:-4])
+        if match := is_named or regex.fullmatch(name):
             slash, dot = name.rfind("/"), name.rfind(".")
             spans = [match.span(group + 1) for group in range(regex.groups)]
             folder = "/".join(name[start : min(stop, max(slash, 0))] for start, stop in spans)

@@ -4,30 +4,22 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import PurePosixPath
 
 from domains.code import is_own
 from domains.datasets import DATASETS
 from domains.datasets.declaration import Variant, map_legend
 from domains.discovery import folders
-from domains.discovery.annotated import by_annotations
+from domains.discovery.legends import labels_by, legend_for
 from domains.discovery.lists import follow_lists
-from domains.discovery.pairing import Entry, Pair, Pairing, pair
+from domains.discovery.own_folder import passed_over, read_folder
+from domains.discovery.pairing import Entry, Groups, Pair, Pairing, pair
 from domains.errors import InputError
-from domains.readers.digests import FOOTPRINT_SUFFIXES, describe
+from domains.readers.digests import describe
 from domains.readers.own_datasets import WHOLE, OwnDataset
-from domains.readers.rasters import File, Header
-from domains.readers.stacks import band_files, stacked
+from domains.readers.rasters import File
+from domains.readers.side_files import side_files
 from domains.settings import SPLITS, Domain
 from domains.storage.files import list_files, locate
-
-Groups = Mapping[str | None, Pairing]
-
-_FORMATS = {
-    ".json": "JSON that is neither COCO's, labelme's nor GeoJSON",
-    ".txt": "text, such as YOLO's",
-    ".xml": "XML, such as CVAT's or VOC's",
-}
 
 
 @dataclass(frozen=True)
@@ -42,6 +34,7 @@ class FileLayout:
     groups: Groups
     notes: list[str] = field(default_factory=list)
     describe: Callable[[Iterable[str]], tuple[dict[str, File], list[str]]] = describe
+    kinds: folders.Kinds = field(default_factory=folders.Kinds)
 
 
 def find_layout(
@@ -54,22 +47,17 @@ def find_layout(
     root = locate(domain.path)
     paths = list_files(root)
     if domain.format not in DATASETS:
-        paths = [path for path in paths if path != domain.area]
-        groups = own_groups(root, paths, domain)
-        notes = [] if domain.images or domain.masks else _passed_over(paths, groups)
-        if groups.keys() == {None}:
-            groups, listed = follow_lists(root, paths, groups[None], domain.splits)
-            notes += listed
-        elif domain.splits not in (None, "none"):
-            raise InputError(f"{root} has split folders, which decide its splits. Remove `splits`.")
-        return FileLayout(root, domain, groups, notes)
+        return _own_folder(root, [path for path in paths if path != domain.area], domain, classes)
     dataset = DATASETS[domain.format]
     variants = dataset.choose(domain.variant)
     name, bands = next(iter(variants)), None
-    if not variants[name].images:
-        groups = own_groups(root, paths, domain)
-    elif match := match_dataset(_narrowed(paths, domain, variants), variants):
+    if match := match_dataset(_narrowed(paths, domain, variants), variants):
         name, bands, groups = match
+    elif loose := [name for name, variant in variants.items() if _fits_loosely(paths, variant)]:
+        name, (groups, _) = loose[0], read_folder(root, paths, domain)
+        has_test = "test" in groups and groups["test"].pairs
+        if (splits := variants[name].splits) and not has_test:
+            groups = {splits.get(k or "", k): group for k, group in groups.items() if k != "test"}
     else:
         raise InputError(
             f"{root} has no image with a mask in the layout of '{domain.format}'. Set `path` to "
@@ -92,6 +80,22 @@ def find_layout(
         notes.append(f"Left out of training and scores: {', '.join(dict.fromkeys(lacking))}.")
     implied = {"labels": labels, "bands": domain.bands or bands, "variant": name}
     return FileLayout(root, domain.model_copy(update=implied), groups, notes)
+
+
+def _own_folder(root: str, paths: list[str], domain: Domain, classes: Sequence[str]) -> FileLayout:
+    groups, read = read_folder(root, paths, domain)
+    notes = [] if domain.image_patterns or domain.masks else passed_over(paths, groups)
+    if read.dates and not domain.dates:
+        notes.append(f"Each scene is two dates: {' and then '.join(read.dates)}.")
+    if groups.keys() == {None}:
+        groups, listed = follow_lists(root, paths, groups[None], domain.splits)
+        notes += listed
+    elif domain.splits not in (None, "none"):
+        raise InputError(f"{root} has split folders, which decide its splits. Remove `splits`.")
+    legend, yolo = legend_for(root, paths, groups)
+    read = read.model_copy(update={"labels": labels_by(legend, domain, classes, yolo)})
+    kinds = folders.Kinds(placed=side_files(paths, paths).keys())
+    return FileLayout(root, read, groups, notes, kinds=kinds)
 
 
 def _own_dataset(domain: Domain, classes: Sequence[str], wanted: Collection[str]) -> FileLayout:
@@ -123,69 +127,9 @@ def match_dataset(
     return None
 
 
-def own_groups(root: str, paths: list[str], domain: Domain) -> Groups:
-    """Pair a user's folder: as pictures, or failing that as arrays, or by a tool's annotations."""
-
-    def read(names: list[str], suffixes: tuple[str, ...]) -> Groups:
-        if domain.images or domain.masks:
-            patterns = domain.images or "**", domain.masks or "**/masks/**"
-            return folders.by_patterns(names, *patterns, suffixes)
-        return folders.by_names(names, suffixes)
-
-    def headers(names: list[str]) -> dict[str, Header]:
-        files, _ = describe(f"{root}/{name}" for name in names)
-        return {path.removeprefix(f"{root}/"): file.header for path, file in files.items()}
-
-    groups = read(paths, folders.PICTURE_SUFFIXES)
-    if (names := stacked(paths, headers)) != paths:
-        stacks = read(names, folders.PICTURE_SUFFIXES)
-        groups = stacks if _pairs(stacks) and _unpaired(stacks) <= _unpaired(groups) else groups
-    if not _pairs(groups):
-        others = read(paths, folders.PICTURE_SUFFIXES + folders.ARRAY_SUFFIXES)
-        others = others if _pairs(others) else by_annotations(root, paths, domain)
-        groups = others or groups
-    if not any(group.pairs or group.ambiguous or group.lone_masks for group in groups.values()):
-        _refuse_other_format(root, paths, domain)
-        pictures = [path for group in groups.values() for path in group.lone_images]
-        found = f"no masks for pictures such as {pictures[0]}" if pictures else "no images"
-        raise InputError(
-            f"{root} has {found}. Put the files in `images/` and `masks/`, give glob patterns "
-            "as `images` and `masks`, or name a public dataset as `format`."
-        )
-    return groups
-
-
-def _pairs(groups: Groups) -> bool:
-    return any(group.pairs or group.ambiguous for group in groups.values())
-
-
-def _unpaired(groups: Groups) -> int:
-    return sum(len(each) for group in groups.values() for each in group[1:])
-
-
-def _refuse_other_format(root: str, paths: list[str], domain: Domain) -> None:
-    """Name a file that `masks` matches, or that looks like labels, but that cannot be read."""
-    regex = folders.glob_regex(domain.masks or "**")
-    for path in filter(regex.fullmatch, paths):
-        suffix = PurePosixPath(path).suffix.lower()
-        is_mask = domain.masks or folders.locate(path)[1] == "mask"
-        if is_mask and suffix not in folders.PICTURE_SUFFIXES + FOOTPRINT_SUFFIXES:
-            raise InputError(
-                f"{root}/{path} is {_FORMATS.get(suffix, f'a {suffix} file')}, which keepseg "
-                "cannot read as labels. Export them as PNG masks, COCO's JSON, or a GeoPackage."
-            )
-
-
-def _passed_over(paths: list[str], groups: Groups) -> list[str]:
-    """A note that names pictures taken for neither images nor masks, outside the test split."""
-    seen = {path for group in groups.values() for path in group.paths()}
-    seen |= {part for path in seen for part in band_files(path)}
-    others = [p for p in paths if p not in seen and p.lower().endswith(folders.PICTURE_SUFFIXES)]
-    others = [p for p in others if folders.place_of(p.rpartition("/")[0]).split != "test"]
-    if not others:
-        return []
-    first = others[0] + (f" and {len(others) - 1:,} more" if others[1:] else "")
-    return [f"Pictures outside the image and mask folders are not read: {first}."]
+def _fits_loosely(paths: Sequence[str], variant: Variant) -> bool:
+    named = (any(map(_regex(pattern).search, paths)) for pattern in variant.masks)
+    return not variant.images and all(named)
 
 
 def _narrowed(paths: list[str], domain: Domain, variants: Mapping[str, Variant]) -> list[str]:
@@ -193,7 +137,9 @@ def _narrowed(paths: list[str], domain: Domain, variants: Mapping[str, Variant])
     if not domain.images and not domain.masks:
         return paths
     mask_regexes = [_regex(pattern) for variant in variants.values() for pattern in variant.masks]
-    images, masks = (folders.glob_regex(glob or "**") for glob in (domain.images, domain.masks))
+    images, masks = map(
+        folders.glob_regex, ((*domain.image_patterns, "**")[0], domain.masks or "**")
+    )
     return [
         path
         for path in paths

@@ -83,7 +83,9 @@ class _Scenes:
     def __init__(self, group: Pairing) -> None:
         self._images: dict[str, set[str]] = defaultdict(set)
         named = [(pair.image, pair.image) for pair in group.pairs]
-        named += [(pair.mask, pair.image) for pair in group.pairs if not pair.by_place]
+        named += [
+            (pair.mask, pair.image) for pair in group.pairs if pair.mask and not pair.by_place
+        ]
         named += [(path, path) for path in (*group.lone_images, *(c[0] for c in group.ambiguous))]
         for path, image in named:
             for end in _ends(without_bands(path)):

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 IMAGE_WORDS = ("image", "images", "img", "imgs", "imagery", "jpegimages", "rgb", "sat", "input")
@@ -32,8 +32,10 @@ class Pair(NamedTuple):
     key: str
     image: str
     mask: str
-    by_place: bool = False
-    """Whether no name ties the two, so that only their georeferencing can."""
+    by_place: frozenset[str] = frozenset()
+    """If no name ties it to a mask, all the files of labels that its georeferencing may."""
+    others: tuple[str, ...] = ()
+    """The scene's further pictures, with '' for one that was not found."""
 
 
 class Pairing(NamedTuple):
@@ -46,8 +48,22 @@ class Pairing(NamedTuple):
 
     def paths(self) -> list[str]:
         """Every file's path, whether it was paired or not."""
-        sets = [*((p.image, p.mask) for p in self.pairs), self.lone_images, self.lone_masks]
-        return [path for paths in (*sets, *self.ambiguous) for path in paths]
+        sets = [
+            *((p.image, p.mask, *p.others) for p in self.pairs),
+            self.lone_images,
+            self.lone_masks,
+        ]
+        shared = {pair.by_place for pair in self.pairs}
+        return [path for paths in (*sets, *self.ambiguous, *shared) for path in paths if path]
+
+
+Groups = Mapping[str | None, Pairing]
+"""A folder's files by their split, which is None if they came with none."""
+
+
+def pairs_in(groups: Groups) -> Iterator[Pair]:
+    """The pairs of every split."""
+    return (pair for group in groups.values() for pair in group.pairs)
 
 
 def has_mask_affix(stem: str) -> bool:
@@ -78,7 +94,7 @@ def pair(images: Iterable[Entry], masks: Iterable[Entry]) -> Pairing:
     return Pairing(pairs, lone_images, lone_masks, ambiguous)
 
 
-def paired(image: Entry, mask: str, by_place: bool = False) -> Pair:
+def paired(image: Entry, mask: str, by_place: frozenset[str] = frozenset()) -> Pair:
     """The pair of an image and a mask's path, keyed by the image's folder and stem."""
     return Pair(f"{image.folder}/{image.stem}", image.path, mask, by_place)
 

@@ -5,16 +5,12 @@ from functools import cached_property
 
 from domains.datasets import DATASETS
 from domains.discovery import holdout, overlaps
-from domains.discovery.folders import GEO_SUFFIXES
 from domains.discovery.layout import FileLayout
+from domains.discovery.opening import SceneOpener
 from domains.discovery.pairing import Pair, Pairing, natural_order
-from domains.errors import InputError
-from domains.readers.imagery import Imagery
-from domains.readers.rasters import File, Header
+from domains.errors import InputError, some_of
+from domains.readers.rasters import File
 from domains.readers.scenes import Scene
-
-# Tools differ by half of one over whether a place is a pixel's corner or centre.
-_SAME_PIXEL = 0.51
 
 
 class SceneSearch:
@@ -23,7 +19,7 @@ class SceneSearch:
     def __init__(self, layout: FileLayout, seed: int) -> None:
         domain = layout.domain
         self.layout, self.seed = layout, seed
-        self.imagery = Imagery(domain.bands, domain.range, domain.nodata)
+        self._opener = SceneOpener(layout)
         self.flawed = domain.format in DATASETS and DATASETS[domain.format].flawed
         self.problems: list[str] = []
         self.notes: dict[str, list[str]] = defaultdict(list)
@@ -52,16 +48,17 @@ class SceneSearch:
         else:
             return []
         skipped = self._report_unpaired(group)
-        pairs = sorted(
-            self._labelled(group.pairs, name), key=lambda pair: natural_order(pair.image)
-        )
+        whole = [pair for pair in group.pairs if all(pair.others)]
+        pairs = sorted(self._labelled(whole, name), key=lambda pair: natural_order(pair.image))
         by_blocks = shares and len(pairs) < holdout.FEWEST_SCENES
         if shares and not by_blocks:
             drawn = self._draw(pairs, shares)
             pairs = [pair for pair, split in zip(pairs, drawn, strict=True) if split == name]
         scenes = self._open(pairs, skipped)
         if skipped:
-            self.notes[name].append(f"Skipped as unpaired or ill-sized: {', '.join(skipped)}.")
+            self.notes[name].append(f"Skipped as unpaired or ill-sized: {some_of(skipped)}.")
+        if bare := [pair.image for pair in pairs if not pair.mask]:
+            self.notes[name].append(f"No file labels {some_of(bare)}, so they show no object.")
         if turned := sum(bool(f.header.orientation) for s in scenes.values() for f in s.files):
             self.notes[name].append(f"Turned {turned} files upright, by their EXIF tags.")
         if not (shares and by_blocks):
@@ -87,25 +84,21 @@ class SceneSearch:
     def _labelled(self, pairs: list[Pair], split: str) -> list[Pair]:
         """Those that reach the area, and any raster that labels them all. No others are drawn."""
         root, area = f"{self.layout.root}/", self.area
-        rasters = {p.mask for p in pairs if p.by_place and p.mask.lower().endswith(GEO_SUFFIXES)}
-        if not (area or rasters):
+        if not (area or any(pair.by_place for pair in pairs)):
             return pairs
         from domains.readers.footprints import touches
-        from domains.readers.placing import window_under
 
-        files, _ = self.layout.describe(
-            root + path for path in (*rasters, *(p.image for p in pairs))
-        )
+        files, _ = self.layout.describe(root + pair.image for pair in pairs)
+        images = {pair: files[root + pair.image] for pair in pairs if root + pair.image in files}
+        self._opener.place(images)
 
         def is_reached(pair: Pair) -> bool:
-            image, mask = files.get(root + pair.image), files.get(root + pair.mask)
+            image = images.get(pair)
             if image and area and not image.header.transform:
                 raise InputError(f"{image.path} has no CRS to place `area` by.")
             if not (image and image.header.transform):  # which is named later, if it is a problem
                 return True
-            if mask and mask.header.transform and not window_under(mask, image, image.header.whole):
-                return False
-            return not area or touches(area, image)
+            return not self._opener.lies_off_labels(pair) and (not area or touches(area, image))
 
         reached = {pair: is_reached(pair) for pair in pairs}
         if left := [pair.image for pair in pairs if not reached[pair]]:
@@ -122,7 +115,8 @@ class SceneSearch:
         domain, paths = self.layout.domain, [f"{self.layout.root}/{pair.image}" for pair in pairs]
         firsts = list(range(len(pairs)))
         if domain.format == "folder" and not domain.may_overlap:
-            files, _ = self.layout.describe(p for p in paths if p.lower().endswith(GEO_SUFFIXES))
+            placed = (p.image for p in pairs if self.layout.kinds.is_placeable(p.image))
+            files, _ = self.layout.describe(f"{self.layout.root}/{path}" for path in placed)
             headers = [files[path].header if path in files else None for path in paths]
             # One place for all is often a tool's default, and no place. A note tells of that.
             if len({header.transform for header in headers if header}) > 1:
@@ -143,73 +137,26 @@ class SceneSearch:
         for clash in group.ambiguous:
             names = ", ".join(f"{root}/{path}" for path in clash)
             self.problems.append(f"{names} all claim one scene. Keep one image and one mask.")
-        if self.flawed:
-            return group.lone_images + group.lone_masks
+        partial = [pair for pair in group.pairs if not all(pair.others)]
+        if self.flawed or self.layout.domain.unpaired:
+            return group.lone_images + group.lone_masks + [pair.image for pair in partial]
+        for pair in partial:
+            pattern = self.layout.domain.image_patterns[1 + pair.others.index("")]
+            self.problems.append(f"{root}/{pair.image} has no partner among {pattern}. Add one.")
         for paths, lacking in ((group.lone_images, "mask"), (group.lone_masks, "image")):
             self.problems += [
-                f"{root}/{path} has no {lacking}. Add one of the same name, or remove the file."
+                f"{root}/{path} has no {lacking}. Add one of the same name, remove the file, or "
+                "set `unpaired: skip`."
                 for path in paths
             ]
         return []
 
     def _open(self, pairs: list[Pair], skipped: list[str]) -> dict[Pair, Scene]:
-        root = f"{self.layout.root}/"
-        files, problems = self.layout.describe(root + path for pair in pairs for path in pair[1:3])
+        found, problems = self._opener.open(pairs)
         self.problems += problems
-        scenes = {}
-        for pair in pairs:
-            image, mask = files.get(root + pair.image), files.get(root + pair.mask)
-            if not image or not mask:
-                continue
-            if self.layout.domain.format == "folder" and _needs_warping(image.header, mask.header):
-                from domains.readers.placing import window_under
-
-                if window_under(mask, image, image.header.whole):
-                    scenes[pair] = Scene(pair.image, image.header.whole, image, mask, warped=True)
-                else:
-                    self.problems.append(
-                        f"{mask.path} is georeferenced to other ground than its image "
-                        f"{image.path}. Check that they belong together."
-                    )
-            elif not (misfit := _misfit(image, mask, pair.by_place)):
-                scenes[pair] = Scene(pair.image, image.header.whole, image, mask)
-            elif self.flawed:
+        for pair, misfit in found.items():
+            if isinstance(misfit, str) and self.flawed:
                 skipped.append(pair.image)
-            else:
+            elif isinstance(misfit, str):
                 self.problems.append(misfit)
-        return scenes
-
-
-def _misfit(image: File, mask: File, by_place: bool) -> str | None:
-    """The reason why a mask does not line up with its image, or None if it does."""
-    ours, theirs = image.header, mask.header
-    if theirs.driver == "footprints":
-        if ours.transform:
-            return None
-        return f"{image.path} has no CRS to place {mask.path} by. Save it as a GeoTIFF with one."
-    if by_place and not (ours.transform and theirs.transform):
-        return (
-            f"{image.path} has no mask of its name, and it and {mask.path} do not both have a CRS "
-            "to place that one by. Add a mask, or georeference both."
-        )
-    if ours.whole != theirs.whole:
-        fix = "Export the mask at the image's size."
-        if ours.orientation != theirs.orientation:
-            fix = "Each is turned by its own EXIF tag: give both the same tag, or neither one."
-        return (
-            f"{mask.path} is {theirs.width} × {theirs.height} pixels, but its image {image.path} "
-            f"is {ours.width} × {ours.height}. {fix}"
-        )
-    return None
-
-
-def _needs_warping(ours: Header, theirs: Header) -> bool:
-    """Whether a mask is georeferenced to another grid than its image, by over half a pixel."""
-    if not (ours.transform and theirs.transform):
-        return False
-    reach = (ours.width, ours.height, 1) * 2
-    pairs = zip(ours.transform, theirs.transform, reach, strict=True)
-    drift = max(abs(a - b) * n for a, b, n in pairs) / (
-        abs(ours.transform[0]) + abs(ours.transform[1])
-    )
-    return ours.whole != theirs.whole or drift > _SAME_PIXEL
+        return {pair: scene for pair, scene in found.items() if isinstance(scene, Scene)}

@@ -7,7 +7,7 @@ from domains.discovery import overlaps
 from domains.discovery.layout import find_layout
 from domains.discovery.search import SceneSearch
 from domains.errors import InputError
-from domains.readers.annotations import COCO, LABELME
+from domains.readers.annotations import DRIVERS
 from domains.readers.imagery import Imagery
 from domains.readers.rasters import File
 from domains.readers.scenes import Scene, Split
@@ -17,6 +17,7 @@ from domains.settings import GENERATED, SPLITS, Domain
 __all__ = ["Split", "find_splits", "search_splits"]
 
 _PROBLEMS_SHOWN = 10
+_NAMED = (*DRIVERS, "footprints")  # the labels that have names of their own
 
 
 def find_splits(
@@ -55,10 +56,14 @@ def search_splits(
         raise InputError(f"{domain.path} has no training scenes. Put some in a `train/` folder.")
     if images and not range_from and not domain.range and images[0].header.value_type != "uint8":
         raise InputError(f"{domain.path} has no training images to scale values by. Set `range`.")
-    bands, odd = _common_bands(search.imagery, images)
+    imagery = Imagery(domain.bands, domain.range, domain.nodata)
+    if domain.dates and images:
+        imagery = imagery.for_each_date(images[0].header)
+        domain = domain.model_copy(update={"bands": imagery.bands, "range": imagery.range})
+    bands, odd = _common_bands(imagery, images)
     problems = [*search.problems, *odd.values(), *_shared_scenes(scenes)]
     masks = (scene.mask for found in scenes.values() for scene in found if scene.mask)
-    domain.check(classes, named=any(mask.header.driver in (COCO, LABELME) for mask in masks))
+    domain.check(classes, named=any(mask.header.driver in _NAMED for mask in masks))
     judged = domain.format == "folder" and not domain.may_overlap
     shared, area = overlaps.across_splits(scenes) if judged else [], search.area
     splits = {}
@@ -77,7 +82,7 @@ def _generated(domain: Domain, classes: Sequence[str], name: str) -> Split:
     count = domain.scenes - 2 * held_out if name == "train" else held_out
     region = Window(0, 0, domain.scene_size, domain.scene_size)
     scenes = tuple(Scene(f"{name}-{number}", region) for number in range(count))
-    return Split(name, domain, tuple(classes), 3, scenes)
+    return Split(name, domain, tuple(classes), 6 if domain.format == "changes" else 3, scenes)
 
 
 def _common_bands(imagery: Imagery, images: list[File]) -> tuple[int, dict[File, str]]:

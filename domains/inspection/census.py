@@ -151,17 +151,17 @@ def _count_split(
 def _tally(reader: Reader, scene: Scene, cut: Cut | None) -> _Tally:
     """Decode a scene once, or its labels twice where patches are cut at another scale."""
     pixels, patches, readings = np.zeros(256, np.int64), 0, []
-    as_stored = reader.at_scale(1)
-    for batch in batches([scene], 1, cut or Cut(size=512, stride=512)):
+    as_stored, is_scaled = reader.at_scale(1), reader.zoom(scene).scale != 1
+    for batch in batches([scene._replace(stretch=1)], 1, cut or Cut(size=512, stride=512)):
         reading = as_stored.read(batch.request)
         window, fresh = batch.request.window, batch.request.fresh
         pixels += count_values(reading.mask[fresh.shifted(-window.top, -window.left).slices])
         readings.append(reading._replace(image=np.empty(0), mask=np.empty(0)))
-        if cut and reader.scale == 1:
+        if cut and not is_scaled:
             patches += sum(labelled_cells(reading.mask, batch, cut))
     if not cut:
         patches = int(pixels[:IGNORE].any())
-    elif reader.scale != 1:
+    elif is_scaled:
         for batch in batches([scene], reader.scale, cut):
             mask = reader.read(batch.request, labels_only=True).mask
             patches += sum(labelled_cells(mask, batch, cut))

@@ -10,6 +10,7 @@ from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 from domains import IGNORE
 from domains.errors import InputError
 from domains.outputs.masks import class_colours
+from domains.readers.imagery import as_rgb
 from domains.readers.reader import Reader, Request
 from domains.readers.scenes import Scene, Split
 from domains.readers.windows import Window
@@ -25,7 +26,10 @@ _LEGEND_COLUMNS = 8
 def contact_sheet(
     domains: Mapping[str, Mapping[str, Split]], classes: Sequence[str]
 ) -> Image.Image:
-    """Draw a few scenes of each split: for each domain, a row plain and a row with labels."""
+    """Draw a few scenes of each split: for each domain, a row plain and a row with labels.
+
+    Of two dates, the first row shows the earlier, and the second the later.
+    """
     colours = class_colours(len(classes))
     legend = [*enumerate(classes), (IGNORE, "ignored")]
     top = _GAP + _LINE * -(-len(legend) // _LEGEND_COLUMNS)
@@ -77,13 +81,12 @@ def _views(split: Split, colours: np.ndarray) -> list[tuple[Scene, Image.Image, 
 
 
 def _view(reader: Reader, scene: Scene, colours: np.ndarray) -> tuple[Image.Image, Image.Image]:
+    scene = scene._replace(stretch=1)
     reader = reader.at_scale(_TILE / min(max(scene.region.shape), _WIDEST_VIEW))
     height, width = reader.zoom(scene).shape
     window = Window(0, 0, min(height, _TILE), min(width, _TILE))
     window = window.shifted((height - window.bottom) // 2, (width - window.right) // 2)
     image, mask, *_ = reader.read(Request(scene, window, window))
-    if image.dtype == np.uint16:
-        image = (image >> 8).astype(np.uint8)
-    rgb = image[..., :3] if image.shape[2] >= 3 else image[..., [0, 0, 0]]
-    overlay = np.where((mask == 0)[..., None], rgb, rgb // 2 + colours[mask] // 2)
-    return Image.fromarray(rgb), Image.fromarray(overlay)
+    first, last = (as_rgb(image, reader.split.dates)[date] for date in (0, -1))
+    overlay = np.where((mask == 0)[..., None], last, last // 2 + colours[mask] // 2)
+    return Image.fromarray(first), Image.fromarray(overlay)

@@ -1,31 +1,34 @@
-"""What an unknown folder holds: its domains, their formats and their mask values."""
+"""What a domain that `init` found holds: its scenes, and its mask values or class names."""
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from statistics import median_low
+from typing import Any
 
 import numpy as np
 
 from domains.datasets import DATASETS
-from domains.discovery import folders
-from domains.discovery.layout import match_dataset, own_groups
+from domains.discovery.legends import legend_for
+from domains.discovery.own_folder import read_folder
+from domains.discovery.pairing import natural_order
 from domains.discovery.splits import search_splits
 from domains.errors import InputError
+from domains.inspection.finding import Found
 from domains.parallel import in_order
 from domains.patches.grid import batches
 from domains.readers import annotations
 from domains.readers.labels import GREY, TRANSPARENT, count_values, mask_values, pack, spell, unpack
 from domains.readers.rasters import File, Pixels, read_pixels
 from domains.readers.scenes import Scene
-from domains.readers.windows import Window
 from domains.settings import Cut, Domain
-from domains.storage.files import list_files
+from domains.storage.files import list_files, locate
 
 MAX_VALUES = 200  # Masks with more were smoothed, or are not masks.
 _JPEG_SPREAD = 64
+_USUAL_WIDTH = 5.0
 _CLASS_FIELD, _MOST_NAMES = re.compile("class|kind|type|label|categ|cover|use|crop", re.I), 40
 
 # Pixels by their number and their colour, of which a mask may have one or both.
@@ -44,83 +47,75 @@ class Survey:
     values: dict[str, int] = field(default_factory=dict)  # key for `labels` -> pixels
     names: list[str] = field(default_factory=list)  # of the classes of annotations or shapes
     problems: list[str] = field(default_factory=list)
+    legend: dict[str, str] = field(default_factory=dict)  # a labelling tool's name for each value
+    others: tuple[dict[str, Any], ...] = ()  # the keys of less likely readings
+    unpaired: tuple[str, ...] = ()
 
 
-def find_domains(root: Path) -> tuple[list[Domain], list[str]]:
-    """Find the domains under a folder: its subfolders, or else the folder itself.
-
-    Also returns the names of the subfolders that hold pictures but are no domain.
-    """
-    paths = list_files(root)
-    children: dict[str, list[str]] = {}
-    for child, _, rest in (path.partition("/") for path in paths if "/" in path):
-        children.setdefault(child, []).append(rest)
-    found = [
-        Domain(name=child, path=root / child, format=kind)
-        for child, inside in children.items()
-        if folders.place_of(child).rest and (kind := _format_of(root / child, inside))
-    ]
-    name = root.resolve().name or "data"
-    own = _format_of(root, paths)
-    has_own_parts = any(not folders.place_of(child).rest for child in children)
-    if own and (not found or has_own_parts or (own != "folder" and len(found) == 1)):
-        return [Domain(name=name, path=root, format=own)], []
-    if not found:
-        raise InputError(
-            f"{root} has no images with masks. Put them in `images/` and `masks/` under the same "
-            "names, with a folder for each domain."
-        )
-    others = children.keys() - {domain.name for domain in found}
-    return found, sorted(child for child in others if folders.by_names(children[child]))
-
-
-def survey(domain: Domain, threads: int) -> Survey:
+def survey(found: Found, threads: int) -> Survey:
     """Count a domain's scenes and list its mask values. A public dataset's masks are not read."""
+    domain = found.domain
     own_classes = DATASETS[domain.format].own_classes() if domain.format in DATASETS else []
-    splits, problems = search_splits(domain, own_classes or ("first", "second"), data_seed=0)
+    legend = {} if own_classes else _legend(domain)
+    # With every name declared, none is refused while the files are listed.
+    listed = domain.model_copy(update={"labels": dict.fromkeys(legend.values(), "second")})
+    splits, problems = search_splits(listed, own_classes or ("first", "second"), data_seed=0)
     scenes = [scene for split in splits.values() for scene in split.scenes]
     if not scenes:
         raise InputError("\n".join(problems))
     sizes = {name: len(split.scenes) for name, split in splits.items()}
     side = median_low(min(scene.region.shape) for scene in scenes)
     shapes = [scene.region.shape for scene in (splits["train"].scenes if "train" in splits else ())]
-    found = Survey(domain, sizes, side, shapes, own_classes, problems=problems)
-    if not own_classes and not _with_names(found, list({s.mask: None for s in scenes if s.mask})):
-        found.values = _values(scenes, threads)
-    return found
-
-
-def _format_of(folder: Path, paths: list[str]) -> str | None:
-    for kind, dataset in DATASETS.items():
-        # Anyone may number files as GTA5 does, so its folder has to say so.
-        plausible = kind != "gta5" or "gta" in folder.resolve().name.lower()
-        if plausible and match_dataset(paths, dataset.variants):
-            return kind
-    with suppress(InputError):
-        groups = own_groups(str(folder.absolute()), paths, Domain(name="any", path=folder))
-        return "folder" if any(group.pairs for group in groups.values()) else None
-    return None
-
-
-def _with_names(found: Survey, masks: list[File]) -> bool:
-    """Fill in the class names that annotations or shapes hold, if the masks are such."""
-    kind, names = masks[0].header.driver, list[str]()
-    if kind == "footprints":
-        from domains.readers.footprints import text_fields
-
+    result = Survey(domain, sizes, side, shapes, own_classes, problems=problems, legend=legend)
+    result.others, result.unpaired = found.others, found.unpaired
+    masks = list({scene.mask.path: scene.mask for scene in scenes if scene.mask}.values())
+    if masks[0].header.driver == "footprints":
         with suppress(InputError):  # which `inspect` names
-            fields = [text_fields(mask) for mask in masks]
-            for field_name in filter(_CLASS_FIELD.search, fields[0]):
-                values = sorted({value for each in fields for value in each.get(field_name, ())})
-                if 1 < len(values) <= _MOST_NAMES and not names:
-                    found.domain = found.domain.model_copy(update={"attribute": field_name})
-                    names = values
-    elif kind in (annotations.COCO, annotations.LABELME):
-        names = sorted({name for mask in masks for name in annotations.names_in(mask)})
-    else:
-        return False
-    found.names, found.values = names, dict.fromkeys(["outside"] + ["inside"] * (not names), 0)
-    return True
+            _name_shapes(result, masks)
+        result.values = dict.fromkeys(["outside"] + ["inside"] * (not result.names), 0)
+    elif masks[0].header.driver in annotations.DRIVERS:
+        names = {name for mask in masks for name in annotations.names_in(mask)}
+        result.names = list(legend.values()) or sorted(names, key=natural_order)
+        result.values = {"outside": 0}
+    elif not own_classes:
+        result.values = _values(scenes, threads)
+    return result
+
+
+def _legend(domain: Domain) -> dict[str, str]:
+    assert domain.path
+    root = locate(domain.path)
+    paths = list_files(root)
+    groups, _ = read_folder(root, [path for path in paths if path != domain.area], domain)
+    return legend_for(root, paths, groups)[0]
+
+
+def _name_shapes(found: Survey, masks: list[File]) -> None:
+    """Take classes from a field that is named for them, or from the names of files or layers."""
+    import shapely
+
+    from domains.readers.footprints import are_tiles, tables_of, text_fields
+
+    layers = [each for mask in masks for each in tables_of(mask, None)]
+    tables, keys = [table for _, table in layers if len(table.shapes)], dict[str, object]()
+    fields, has_layers = list(map(text_fields, tables)), len(dict(layers)) < len(layers)
+    for name in filter(_CLASS_FIELD.search, fields[0] if fields and not has_layers else ()):
+        values = sorted({value for each in fields for value in each.get(name, ())})
+        if 1 < len(values) <= _MOST_NAMES and all(name in each for each in fields):
+            keys["attribute"], found.names = name, values
+            break
+    names = list(dict.fromkeys(table.name for _, table in layers))
+    if has_layers or not (found.names or len(masks) > 1 or are_tiles(names)):
+        # Files that lie on the same ground are classes, and those side by side are districts.
+        boxes = [shapely.box(*shapely.total_bounds(table.shapes)) for table in tables]
+        holding = shapely.STRtree(boxes).query(shapely.centroid(boxes), "intersects")
+        is_apart = (holding[0] == holding[1]).all()
+        in_one_crs = len({table.crs for table in tables}) == 1
+        is_district = is_apart and in_one_crs and not has_layers
+        found.names = [] if is_district or len(names) > _MOST_NAMES else names
+    if any((shapely.get_dimensions(table.shapes) == n).any() for table in tables for n in (0, 1)):
+        keys["width"] = _USUAL_WIDTH
+    found.domain = found.domain.model_copy(update=keys)
 
 
 def _values(scenes: list[Scene], threads: int) -> dict[str, int]:
@@ -158,36 +153,33 @@ def _numbers_suffice(found: list[tuple[float | None, int | None]]) -> bool:
 
 
 def _count(scene: Scene) -> Tally:
-    assert scene.mask is not None
     counts: Tally = Counter()
     with suppress(InputError):  # `inspect` names damaged files
-        for batch in batches([scene], 1, Cut(size=512, stride=512)):
-            if (
-                pixels := _mask_pixels(scene, batch.request.fresh.shifted(*scene.region[:2]))
-            ) is None:
-                continue
-            values, coloured = mask_values(scene.mask, pixels)
-            if scene.mask.header.lossy:
+        for mask, pixels in _mask_pixels(scene):
+            values, coloured = mask_values(mask, pixels)
+            if mask.header.lossy:
                 values = _flat_blocks(values, coloured)
             for value, count in _histogram(values).items():
                 if coloured:
                     counts[None, int(value)] += count
                 elif pixels.palette is not None and value < len(pixels.palette):
                     counts[value, int(pack(pixels.palette)[int(value)])] += count
-                elif value == value and (value == 0 or value != scene.mask.header.nodata):
+                elif value == value and (value == 0 or value != mask.header.nodata):
                     counts[value, int(value) * GREY if value in range(256) else None] += count
     return counts
 
 
-def _mask_pixels(scene: Scene, window: Window) -> Pixels | None:
+def _mask_pixels(scene: Scene) -> Iterator[tuple[File, Pixels]]:
     assert scene.image
     assert scene.mask
-    if not scene.warped:
-        return read_pixels(scene.mask, window)
-    from domains.readers.placing import read_warped
+    for batch in batches([scene], 1, Cut(size=512, stride=512)):
+        window = batch.request.fresh.shifted(*scene.region[:2])
+        if scene.warped:
+            from domains.readers.placing import read_warped
 
-    found = read_warped(scene.mask, scene.image, window)
-    return found[0] if found else None
+            yield from (found[:2] for found in read_warped(scene.mask, scene.image, window))
+        else:
+            yield scene.mask, read_pixels(scene.mask, window)
 
 
 def _histogram(values: np.ndarray) -> dict[float, int]:

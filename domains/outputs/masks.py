@@ -16,7 +16,7 @@ from PIL import Image, PngImagePlugin
 
 from domains import IGNORE
 from domains.errors import InputError
-from domains.readers.rasters import MAX_WHOLE_PIXELS, File, Header, open_gdal
+from domains.readers.rasters import JOINED, MAX_WHOLE_PIXELS, File, Header, gdal_driver, open_gdal
 from domains.readers.windows import Window
 from domains.storage import files
 from domains.storage.overwriting import BLANK_SEAL, SEAL_KEY, replacing
@@ -27,7 +27,6 @@ Block = tuple[Window, np.ndarray]
 
 _CLASSES_TAG = "KEEPSEG_CLASSES"
 _DRIVERS = {".tif": "GTiff", ".png": "PNG"}
-_PICTURE_DRIVERS = {".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG", ".bmp": "BMP", ".gif": "GIF"}
 
 
 def mask_suffix(scene: File) -> str:
@@ -38,36 +37,30 @@ def mask_suffix(scene: File) -> str:
 
 def georeferencing(scene: File) -> dict[str, Any]:
     """A scene's georeferencing, as arguments to `rasterio.open`. Side files are read too."""
-    if scene.parts:
+    header = scene.header
+    if header.driver in JOINED:
+        return georeferencing(scene.parts[0])
+    if header.driver == "stack":
         return georeferencing(max(scene.parts, key=lambda part: part.header.height))
-    driver = scene.header.driver if scene.header.windowed else _driver_with_side_file(scene)
-    if not driver:
+    if not (header.windowed or header.sides):
         return {}
     warnings.filterwarnings("ignore", category=rasterio.errors.NotGeoreferencedWarning)
-    # Side files are then sought by name, and not by listing what may be a vast folder.
+    driver = gdal_driver(scene.path, header)
+    # Side files, such as RPCs, are then sought by name, and not by listing a vast folder.
     with (
         rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="TRUE"),
-        rasterio.open(files.gdal_name(scene.path), driver=driver) as dataset,
+        open_gdal(scene.path, header)
+        if driver == "VRT"
+        else rasterio.open(files.gdal_name(scene.path), driver=driver) as dataset,
     ):
         points, their_crs = dataset.gcps
         found = {
-            "crs": dataset.crs or their_crs,
+            "crs": dataset.crs or their_crs or header.crs,
             "transform": None if dataset.transform.is_identity else dataset.transform,
             "gcps": points,
             "rpcs": dataset.rpcs,
         }
     return {name: value for name, value in found.items() if value}
-
-
-def _driver_with_side_file(scene: File) -> str | None:
-    """GDAL's driver for a picture that has a world file or an `.aux.xml`, and is stored upright."""
-    path = Path(scene.path)
-    suffix = path.suffix.lower()
-    if suffix not in _PICTURE_DRIVERS or scene.header.orientation:
-        return None
-    ends = (f".{suffix[1]}{suffix[-1]}w", f"{suffix}w", ".wld", f"{path.suffix}.aux.xml")
-    sides = (path.with_name(path.stem + spell(end)) for end in ends for spell in (str, str.upper))
-    return _PICTURE_DRIVERS[suffix] if any(side.is_file() for side in sides) else None
 
 
 def write_mask(

@@ -8,7 +8,7 @@ from domains.errors import InputError
 from domains.readers.rasters import MAX_WHOLE_PIXELS
 from domains.readers.reader import Request
 from domains.readers.scenes import Scene
-from domains.readers.windows import Window, Zoom
+from domains.readers.windows import Window
 from domains.settings import Cut
 
 _BATCH_BYTES = 32 * 2**20  # of stored pixels, unless a single patch needs more
@@ -54,8 +54,8 @@ def batches(scenes: Sequence[Scene], scale: float, cut: Cut) -> list[PatchGroup]
     """Group the scenes' patches into reads, each as wide as possible, to suit TIFF strips."""
     found = []
     for number, scene in enumerate(scenes):
-        height, width = Zoom(scene.region, scale).shape
-        area = _batch_area(scene, scale) or height * width
+        height, width = scene.zoom(scale).shape
+        area = _batch_area(scene, scale * scene.stretch) or height * width
         if area > MAX_WHOLE_PIXELS:
             raise InputError(
                 f"{scene.name} would be {width:,} × {height:,} pixels at scale {scale:g}, too many "
@@ -74,6 +74,7 @@ def _batch_area(scene: Scene, scale: float) -> int | None:
     """The scaled pixels that one read may give, or None if the scene has to be decoded whole."""
     if not scene.image or not all(file.header.windowed for file in scene.files):
         return None
+    # The groups decide the order of the patches, so this is part of `LOGIC_VERSION`.
     depth = scene.image.header.bands * (1 if scene.image.header.dtype == "uint8" else 4)
     return int(_BATCH_BYTES * min(scale, 1) ** 2 / max(depth, 3))
 

@@ -13,7 +13,7 @@ from domains.readers.cells import cells_of_scene, pixels_of_file
 from domains.readers.digests import ensure_unchanged
 from domains.readers.reader import Reader
 from domains.readers.scenes import Split
-from domains.readers.windows import Window, Zoom
+from domains.readers.windows import Window
 
 
 def scenes_of(
@@ -42,7 +42,7 @@ def read_cells(
             pixels = pixels_of_file(scene.image, reader.imagery)
         else:
             pixels = partial(_window_of, reader.read(reader.whole(scene)).image)
-        return cells_of_scene(pixels, Zoom(scene.region, scale), side)
+        return cells_of_scene(pixels, scene.zoom(scale), side)
 
     yield from in_order(read, places.tolist(), threads)
     ensure_unchanged(split.files)

@@ -1,4 +1,4 @@
-"""Labels as a labelling tool exports them: COCO's JSON, and labelme's.
+"""Labels as a labelling tool exports them: COCO's JSON, labelme's, and YOLO's polygons.
 
 One image's part of a COCO file is named as in `result.json#images/a.png`.
 """
@@ -13,6 +13,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
+from itertools import groupby
 from threading import Lock
 from typing import Any, NamedTuple
 
@@ -25,7 +26,8 @@ from domains.readers.rasters import File, Header, within_limits
 from domains.readers.windows import Window
 from domains.storage.files import open_file, stamp
 
-COCO, LABELME = "coco", "labelme"
+COCO, LABELME, YOLO = "coco", "labelme", "yolo"
+DRIVERS = COCO, LABELME, YOLO
 MOST_BYTES = 2**31
 _LABELME_WORDS = {"_background_": 0, "__ignore__": IGNORE}
 _CIRCLE_CORNERS = 64
@@ -50,7 +52,7 @@ def read_header(path: str) -> Header:
             return within_limits(path, Header(LABELME, *sides))
         if {"images", "annotations", "categories"} <= keys:
             return Header(COCO)
-        return Header("footprints" if "features" in keys else "json")
+        return Header("footprints" if {"features", "arcs"} & keys else "json")
 
 
 def entries(file: File) -> Mapping[str, Entry]:
@@ -88,6 +90,14 @@ def entry_file(path: str, whole: File) -> File:
     return File(path, 0, digest, within_limits(path, Header(COCO, *entry[:2])), parts=(whole,))
 
 
+def yolo_labels(image: File, text: File | None) -> File:
+    """An image's YOLO file, which takes the image's size. With none, it shows no object."""
+    header = Header(YOLO, *image.header.whole.shape)
+    if text is None:
+        return File(image.path, 0, "", header, parts=(image,))
+    return File(f"{text.path}#", text.size, text.digest, header, parts=(text,))
+
+
 def names_in(file: File) -> list[str]:
     """The class name of each of an image's annotations."""
     return [name for name, _ in _things(file) if name not in _LABELME_WORDS]
@@ -109,22 +119,42 @@ def paint(file: File, window: Window, classes: Mapping[str, int]) -> np.ndarray:
         )
     warnings.filterwarnings("ignore", category=errors.NotGeoreferencedWarning)
     with _explained(file.path):
-        for name, shape in things:
-            if isinstance(shape, dict):
-                mask[_decoded(shape, mask.shape)] = classes[name]
-            elif rings := [
-                np.reshape(each, (-1, 2)).tolist() for each in shape if np.size(each) > 4
-            ]:
-                outlines = [{"type": "Polygon", "coordinates": [[*r, r[0]]]} for r in rings]
-                features.rasterize([(each, classes[name]) for each in outlines], out=mask)
+        for are_runs, some in groupby(things, lambda thing: isinstance(thing[1], dict)):
+            if are_runs:
+                for name, shape in some:
+                    mask[_decoded(shape, mask.shape)] = classes[name]
+            elif outlines := [(p, classes[name]) for name, shape in some for p in _polygons(shape)]:
+                features.rasterize(outlines, out=mask)
     return mask[window.slices]
 
 
+def _polygons(outlines: list[Any]) -> list[dict[str, Any]]:
+    rings = (np.reshape(each, (-1, 2)).tolist() for each in outlines if np.size(each) > 4)
+    return [{"type": "Polygon", "coordinates": [[*ring, ring[0]]]} for ring in rings]
+
+
 def _things(file: File) -> list[tuple[str, Any]]:
+    if file.header.driver == YOLO:
+        return _yolo_things(file.parts[0], file.header) if file.digest else []
     if file.parts:
         return entries(file.parts[0])[file.path.removeprefix(f"{file.parts[0].path}#")].things
     with _parsed(file.path) as content:
         return [(str(shape["label"]), _outline(shape)) for shape in content["shapes"]]
+
+
+def _yolo_things(text: File, header: Header) -> list[tuple[str, Any]]:
+    """Each line has a class's number, and then corners as shares of the width and the height."""
+    things = []
+    with open_file(text.path) as stream, _explained(text.path):
+        lines = stream.read(MOST_BYTES).decode("utf-8-sig").splitlines()
+        for number, *words in filter(None, map(str.split, lines)):
+            if len(words) < 6:
+                raise ValueError("it has boxes, and no polygons")
+            corners = np.array(words[: len(words) // 2 * 2], float).reshape(-1, 2)  # less any score
+            if not (abs(corners - 0.5) < 1.5).all():
+                raise ValueError("its corners are not shares of the image's sides")
+            things.append((str(int(float(number))), [corners * (header.width, header.height)]))
+    return things
 
 
 def _outline(shape: dict[str, Any]) -> Any:

@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from domains.errors import InputError
-from domains.readers.rasters import File, Header, looks_like_alpha, read_pixels
+from domains.readers.joined import read_joined
+from domains.readers.rasters import JOINED, File, Header, looks_like_alpha, read_pixels
 from domains.readers.windows import Window
 from domains.settings import Interval
 
@@ -29,7 +30,7 @@ class Imagery:
     def bands_of(self, file: File) -> tuple[int, ...]:
         """The numbers of the bands that are read: by default, all but transparency."""
         stored = 3 if file.header.palette else file.header.bands
-        bands = self.bands or tuple(range(1, stored + 1 - file.header.alpha))
+        bands = self.bands or tuple(range(1, file.header.data_bands + 1))
         if max(bands) > stored:
             raise InputError(f"{file.path} has no band {max(bands)}, only {stored}. Mend `bands`.")
         if self.range and len(self.range) not in (1, len(bands)):
@@ -38,6 +39,17 @@ class Imagery:
                 "pairs. Give one pair, or one for each band."
             )
         return bands
+
+    def for_each_date(self, header: Header) -> "Imagery":
+        """A copy in which `bands` and `range` that were given for one date stand for both."""
+        if header.dates == 1:
+            return self
+        each, bands, limits = header.bands // 2, self.bands, self.range
+        if bands and max(bands) <= each:
+            bands = (*bands, *(band + each for band in bands))
+        if limits and 1 < len(limits) == (len(bands or ()) or header.bands) // 2:
+            limits *= 2
+        return replace(self, bands=bands, range=limits)
 
     def may_have_gaps(self, header: Header) -> bool:
         """Whether a file with this header can have missing pixels."""
@@ -60,8 +72,12 @@ class Imagery:
 
     def read_stored(self, file: File, window: Window) -> tuple[np.ndarray, np.ndarray | None]:
         """As `read`, with the values unscaled."""
-        stored, palette, present = read_pixels(file, window)
         bands = self.bands_of(file)
+        if file.header.driver in JOINED:
+            values, missing = read_joined(file, window, Imagery(nodata=self.nodata).read_stored)
+            is_whole = missing is None or not missing.any()
+            return values.take([band - 1 for band in bands], axis=2), None if is_whole else missing
+        stored, palette, present = read_pixels(file, window)
         gaps = [] if present is None else [~present]
         if file.header.alpha and file.header.bands not in bands:
             if looks_like_alpha(stored[..., -1]):
@@ -86,12 +102,17 @@ class Imagery:
         return values, missing if missing is not None and missing.any() else None
 
     def fitted(self, training: Sequence[tuple[File, Window]]) -> "Imagery":
-        """A copy with each band's range set to percentiles of a sample of these images."""
+        """A copy with each band's range set to percentiles of a sample of these images.
+
+        Two dates share theirs, so that ground that has not changed has the same values in both.
+        """
+        dates = training[0][0].header.dates
         for scenes in (training[:: -(-len(training) // _SAMPLE_SCENES)], training):
             sample = np.concatenate([self.sample(*scene, len(scenes)) for scene in scenes])
             if len(sample):
-                lows, highs = np.percentile(sample.astype(np.float64), PERCENTILES, axis=0).tolist()
-                pairs = zip(lows, highs, strict=True)
+                sample = sample.reshape(dates * len(sample), -1).astype(np.float64)
+                lows, highs = np.percentile(sample, PERCENTILES, axis=0).tolist()
+                pairs = zip(lows * dates, highs * dates, strict=True)
                 return replace(self, range=tuple((a, b if b > a else a + 1) for a, b in pairs))
         raise InputError(
             f"{training[0][0].path} and the other training images gave only missing pixels to "
@@ -120,6 +141,13 @@ class Imagery:
                 picks = picks[~missing.ravel()[picks]]
             samples.append(values[picks // width, picks % width])
         return np.concatenate(samples)
+
+
+def as_rgb(image: np.ndarray, dates: int = 1) -> list[np.ndarray]:
+    """An 8-bit picture of each date, from its first three bands, or else grey from its first."""
+    levels = (image >> 8 * (image.itemsize - 1)).astype(np.uint8)
+    halves = np.split(levels, dates, axis=2)
+    return [half[..., [0, 1, 2] if half.shape[2] >= 3 else [0, 0, 0]] for half in halves]
 
 
 def _spread(start: int, stop: int, count: int) -> list[tuple[int, int]]:

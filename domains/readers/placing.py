@@ -1,6 +1,11 @@
-"""Where a georeferenced picture lies, and a label raster as it falls on another grid."""
+"""Where a georeferenced picture lies, and one as it falls on another's grid."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
+import shapely
 from rasterio import warp
 from rasterio.transform import Affine
 
@@ -9,6 +14,16 @@ from domains.readers.rasters import File, Header, Pixels, read_pixels
 from domains.readers.windows import Window
 
 _MOST_PIXELS = 2**28  # of a label raster, under one window
+
+
+class Under(NamedTuple):
+    """Which pixel of another picture lies under the centre of each of a window's."""
+
+    source: Window
+    at: tuple[np.ndarray, ...]
+    """Its row and its column within `source`."""
+    off: np.ndarray
+    """Where there is none."""
 
 
 def grid_of(header: Header, window: Window) -> Affine:
@@ -45,12 +60,7 @@ def bounds_in(crs: object, header: Header, window: Window) -> tuple[float, float
 def window_under(mask: File, image: File, window: Window) -> Window | None:
     """The part of a label raster that a window of the image may lie on, if there is any."""
     theirs = mask.header
-    try:
-        west, south, east, north = bounds_in(theirs.crs, image.header, window)
-    except Exception as error:  # rasterio keeps the class of PROJ's errors private
-        raise InputError(
-            f"{mask.path} cannot be projected onto {image.path} ({error}). Check both CRSs."
-        ) from error
+    west, south, east, north = _bounds_for(mask, image, window)
     box = np.array([(west, south), (west, north), (east, south), (east, north)])
     places = np.nan_to_num(moved(~grid_of(theirs, theirs.whole), box))[:, ::-1]
     # An edge that falls on a pixel's, to rounding, does not reach into the next.
@@ -61,8 +71,47 @@ def window_under(mask: File, image: File, window: Window) -> Window | None:
     return found if min(found.shape) > 0 else None
 
 
-def read_warped(mask: File, image: File, window: Window) -> tuple[Pixels, np.ndarray] | None:
-    """The label raster's pixels under the centres of a window's, and where it has none."""
+def reaching(masks: Sequence[File], images: Sequence[File]) -> Iterator[list[File]]:
+    """For each image, the label rasters that reach it, in the order of their paths."""
+    by_crs = defaultdict(list)
+    for mask in masks:
+        by_crs[mask.header.crs].append(mask)
+    trees = [
+        (some, shapely.STRtree(shapely.polygons([corners(m.header, m.header.whole) for m in some])))
+        for some in by_crs.values()
+    ]
+    for image in images:
+        whole = image.header.whole
+        near = (
+            some[place]
+            for some, tree in trees
+            for place in tree.query(shapely.box(*_bounds_for(some[0], image, whole)))
+        )
+        yield sorted(mask for mask in near if window_under(mask, image, whole))
+
+
+def _bounds_for(mask: File, image: File, window: Window) -> tuple[float, float, float, float]:
+    try:
+        return bounds_in(mask.header.crs, image.header, window)
+    except Exception as error:  # rasterio keeps the class of PROJ's errors private
+        raise InputError(
+            f"{mask.path} cannot be projected onto {image.path} ({error}). Check both CRSs."
+        ) from error
+
+
+def read_warped(
+    mask: File, image: File, window: Window
+) -> Iterator[tuple[File, Pixels, np.ndarray]]:
+    """Yield each label raster that reaches a window, its pixels there, and where it has none."""
+    for part in mask.parts if mask.header.is_mosaic else (mask,):
+        if found := pixels_under(part, image, window):
+            values, palette, present = read_pixels(part, found.source)
+            present = None if present is None else present[found.at]
+            yield part, Pixels(values[found.at], palette, present), found.off
+
+
+def pixels_under(mask: File, image: File, window: Window) -> Under | None:
+    """Which pixels of a georeferenced picture a window of the image lies on, if any."""
     if (source := window_under(mask, image, window)) is None:
         return None
     if np.prod(source.shape) > _MOST_PIXELS:
@@ -81,6 +130,4 @@ def read_warped(mask: File, image: File, window: Window) -> tuple[Pixels, np.nda
     )
     if (off := places < 0).all():
         return None
-    at = np.unravel_index(np.where(off, places.max(), places), source.shape)
-    values, palette, present = read_pixels(mask, source)
-    return Pixels(values[at], palette, None if present is None else present[at]), off
+    return Under(source, np.unravel_index(np.where(off, places.max(), places), source.shape), off)

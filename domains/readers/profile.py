@@ -11,6 +11,7 @@ import numpy as np
 
 from domains import IGNORE
 from domains.readers.imagery import PERCENTILES, Imagery
+from domains.readers.joined import numbered
 from domains.readers.scenes import Scene, Split
 from domains.readers.tags import RGB, Tagged, disagreements, of_bands
 from domains.settings import Interval
@@ -26,7 +27,7 @@ def profile_of(split: Split) -> dict[str, Any]:
     """The value type, resolution, band names, digests and blocks of a split's images."""
     images = [scene.image for scene in split.scenes if scene.image]
     if not images:
-        return {"dtype": "uint8", "colours": RGB, "digests": ()}
+        return {"dtype": "uint8", "colours": numbered([RGB] * split.dates), "digests": ()}
     imagery = Imagery(split.domain.bands)
 
     def usual(tags: str) -> tuple[str, ...]:
@@ -34,7 +35,8 @@ def profile_of(split: Split) -> dict[str, Any]:
         return Counter(found).most_common(1)[0][0]
 
     sides = [image.header.resolution for image in images if image.header.resolution]
-    return {
+    sides = [split.domain.resolution] if split.domain.resolution else sides
+    return ({"resampled": True} if split.domain.resolution else {}) | {
         "dtype": images[0].header.value_type,
         "resolution": (min(sides), max(sides)) if sides else None,
         "colours": usual("colours"),

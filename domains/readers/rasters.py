@@ -4,34 +4,47 @@ Pillow reads what it reads faithfully; GDAL reads TIFF, JPEG 2000 and 16-bit col
 Pillow would cut to 8 bits. The file's first bytes decide, not its name.
 """
 
+import hashlib
 import math
+import posixpath
+import tempfile
 import warnings
 import zipfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from domains.errors import InputError
-from domains.readers import tags
+from domains.readers import remote_tiff, tags, virtual
 from domains.readers.windows import Window
 from domains.storage import files
 
 MAX_SIDE = 100_000
 MAX_WHOLE_PIXELS = 16_384**2  # of a file that cannot be read by windows
 MAX_BANDS = 512
+JOINED = "joined whole", "joined"
+MOSAIC = "mosaic whole", "mosaic"
+"""The drivers of several pictures' bands, and of label rasters side by side. The second of each is
+for parts that can all be read by windows."""
 
 Image.MAX_IMAGE_PIXELS = None  # The limits above take its place, with an error that gives the fix.
 
-# Side files (.aux.xml, .tfw, .msk) are in no fingerprint, so they must not change what is read.
 _GDAL_OPTIONS = {
-    "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR",
-    "GDAL_PAM_ENABLED": "NO",
     "GDAL_PNG_WHOLE_IMAGE_OPTIM": "NO",  # with it, a truncated PNG reads with no error
     "GDAL_CACHEMAX": 64 * 2**20,
 }
+# Only the side files that a header names are in a fingerprint, so no other may be read.
+_NO_SIDE_FILES = {"GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR", "GDAL_PAM_ENABLED": "NO"}
+_WINDOWED = ("GTiff", "JP2OpenJPEG", "VRT", "footprints", "stack", JOINED[True], MOSAIC[True])
+_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_DRIVERS = {b"\x89PNG": "PNG", b"\xff\xd8": "JPEG", b"BM": "BMP", b"GIF": "GIF", b"RIFF": "WEBP"}
+_DRIVERS |= dict.fromkeys(_TIFF_STARTS, "GTiff")
+# Tools differ by half of one over whether a place is a pixel's corner or centre.
+_SAME_PIXEL = 0.51
 _EXIF_ORIENTATION = 0x0112
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -64,6 +77,14 @@ class Header(NamedTuple):
     colours: tuple[str, ...] = ()  # of the first bands, with '' for one that is not known
     descriptions: tuple[str, ...] = ()
     crs: str | None = None
+    sides: tuple[str, ...] = ()  # the names of its side files
+    side_digest: str = ""  # of what those add, if anything
+    dates: int = 1
+
+    @property
+    def data_bands(self) -> int:
+        """How many bands hold the picture: a palette's three, or all but transparency."""
+        return 3 if self.palette else self.bands - self.alpha
 
     @property
     def value_type(self) -> str:
@@ -73,12 +94,26 @@ class Header(NamedTuple):
     @property
     def windowed(self) -> bool:
         """Whether a window can be read without decoding the whole file."""
-        return self.driver in ("GTiff", "JP2OpenJPEG", "footprints", "stack")
+        return self.driver in _WINDOWED
+
+    @property
+    def is_mosaic(self) -> bool:
+        """Whether it stands for several label rasters."""
+        return self.driver in MOSAIC
 
     @property
     def whole(self) -> Window:
         """The window that covers the whole picture."""
         return Window(0, 0, self.height, self.width)
+
+    def lies_off(self, other: "Header") -> bool:
+        """Whether both are georeferenced, to grids that differ by over half a pixel."""
+        if not (self.transform and other.transform):
+            return False
+        pairs = zip(self.transform, other.transform, (self.width, self.height, 1) * 2, strict=True)
+        drift = max(abs(a - b) * n for a, b, n in pairs)
+        pixel = abs(self.transform[0]) + abs(self.transform[1])
+        return self.whole != other.whole or drift > _SAME_PIXEL * pixel
 
 
 class File(NamedTuple):
@@ -91,7 +126,17 @@ class File(NamedTuple):
     array: Callable[[], np.ndarray] | None = None
     """Gives the H×W×bands values, if they are on no disk. `path` is then only a name."""
     parts: tuple["File", ...] = ()
-    """The files that it is made of: one for each band, or a shapefile's."""
+    """The files that it is made of: one for each band or date, a VRT's, or a shapefile's."""
+
+    @property
+    def leaves(self) -> list["File"]:
+        """The files on a disk or in a store that it is made of."""
+        return [leaf for part in self.parts for leaf in part.leaves] or [self]
+
+
+def digest_of_parts(parts: Iterable[File]) -> str:
+    """The digest of a file that is made of these, in this order."""
+    return hashlib.sha256(" ".join(part.digest for part in parts).encode()).hexdigest()
 
 
 class Pixels(NamedTuple):
@@ -106,17 +151,30 @@ def read_header(path: str) -> Header:
     """A picture's header. One that is past the limits is refused before anything is decoded."""
     with files.open_file(path) as stream:
         start = stream.read(26)
-    if start[:4] in (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"):
-        return _gdal_header(path, "GTiff")
+    if start[:4] in _TIFF_STARTS:
+        return gdal_header(path, Header("GTiff"))
+    if virtual.is_virtual(path):
+        return gdal_header(path, Header("VRT"))
     if start[:6] == b"\x93NUMPY" or (start[:2] == b"PK" and path.lower().endswith(".npz")):
         values = _numpy_values(path)
         height, width, bands = values.shape
         return within_limits(path, Header("numpy", height, width, bands, values.dtype.name))
     if start[4:8] == b"jP  ":
-        return _gdal_header(path, "JP2OpenJPEG")
+        return gdal_header(path, Header("JP2OpenJPEG"))
     if start[:4] == b"\x89PNG" and start[24:] in (b"\x10\x02", b"\x10\x04", b"\x10\x06"):
-        return _gdal_header(path, "PNG")
+        return gdal_header(path, Header("PNG"))
     return _pillow_header(path)
+
+
+def gdal_driver(path: str, header: Header) -> str | None:
+    """The driver with which GDAL opens a picture, if it has one."""
+    if header.driver != "pillow":
+        return (
+            header.driver if header.driver in ("JP2OpenJPEG", "VRT", *_DRIVERS.values()) else None
+        )
+    with files.open_file(path) as stream:
+        start = stream.read(4)
+    return next((driver for first, driver in _DRIVERS.items() if start.startswith(first)), None)
 
 
 def read_pixels(file: File, window: Window) -> Pixels:
@@ -202,21 +260,44 @@ def within_limits(path: str, header: Header) -> Header:
 
 
 @contextmanager
-def open_gdal(path: str, header: Header) -> Iterator[Any]:
-    """The file as a rasterio dataset."""
+def open_gdal(path: str, header: Header, window: Window | None = None) -> Iterator[Any]:
+    """The file as a rasterio dataset, with the header's side files.
+
+    Of a VRT or a large remote TIFF, only `window` may be read.
+    """
     import rasterio
 
     warnings.filterwarnings("ignore", category=rasterio.errors.NotGeoreferencedWarning)
     prefix = "GTIFF_RAW:" if header.raw else ""
     try:
         with (
-            files.on_disk(path) as name,
-            rasterio.Env(**_GDAL_OPTIONS),
+            _source(path, header, window) as name,
+            rasterio.Env(**_GDAL_OPTIONS, **({} if header.sides else _NO_SIDE_FILES)),
             rasterio.open(prefix + name, driver=header.driver) as dataset,
         ):
             yield dataset
     except rasterio.errors.RasterioError as error:
         raise _damaged(path, error.__cause__ or error) from error
+
+
+@contextmanager
+def _source(path: str, header: Header, window: Window | None) -> Iterator[str]:
+    """What GDAL is to open. A file with side files is seen in a folder that has only those."""
+    with ExitStack() as held:
+        if header.driver == "VRT":
+            name = held.enter_context(virtual.checked_text(path, window or Window(0, 0, 1, 1)))
+        elif header.driver == "GTiff" and remote_tiff.is_read_by_tiles(path):
+            name = held.enter_context(remote_tiff.sparse_copy(path, window))
+        else:
+            name = held.enter_context(files.on_disk(path))
+        if header.sides:
+            folder, own = posixpath.split(path)
+            links = Path(held.enter_context(tempfile.TemporaryDirectory()))
+            for side in header.sides:
+                (links / side).symlink_to(held.enter_context(files.on_disk(f"{folder}/{side}")))
+            (links / own).symlink_to(name)
+            name = str(links / own)
+        yield name
 
 
 @contextmanager
@@ -257,27 +338,27 @@ def _pillow_header(path: str) -> Header:
     return within_limits(path, header)
 
 
-def _gdal_header(path: str, driver: str, raw: bool = False) -> Header:
-    with open_gdal(path, Header(driver, raw=raw)) as dataset:
+def gdal_header(path: str, opened: Header) -> Header:
+    """A file's header, when GDAL opens it with the driver and the side files of `opened`."""
+    with open_gdal(path, opened) as dataset:
         structure = dataset.tags(ns="IMAGE_STRUCTURE")
-        if not raw and structure.get("SOURCE_COLOR_SPACE") == "CMYK":
-            return _gdal_header(path, driver, raw=True)
+        is_cmyk = structure.get("SOURCE_COLOR_SPACE") == "CMYK"
+        if is_cmyk and opened.driver == "GTiff" and not opened.raw:
+            return gdal_header(path, opened._replace(raw=True))
         if dataset.subdatasets:
             raise InputError(f"{path} has several pages. Save them as the bands of one page.")
         if dataset.dtypes[0].startswith("complex"):
             raise InputError(f"{path} holds complex numbers. Save their amplitude instead.")
         nodata = dataset.nodata
-        header = Header(
-            driver,
-            dataset.height,
-            dataset.width,
+        header = opened._replace(
+            height=dataset.height,
+            width=dataset.width,
             bands=dataset.count,
             dtype=dataset.dtypes[0],
             palette=dataset.count == 1 and dataset.colorinterp[0].name == "palette",
             nodata=nodata if nodata is not None and math.isfinite(nodata) else None,
             masked=[flag.name for flag in dataset.mask_flag_enums[0]] == ["per_dataset"],
             lossy="JPEG" in structure.get("COMPRESSION", ""),
-            raw=raw,
             transform=tuple(dataset.transform)[:6] if dataset.crs else None,
             resolution=tags.ground_resolution(dataset),
             colours=tags.band_colours(dataset),
@@ -287,15 +368,19 @@ def _gdal_header(path: str, driver: str, raw: bool = False) -> Header:
         within_limits(path, header)
         if dataset.colorinterp[-1].name != "alpha":
             return header
-        # Unless told otherwise GDAL tags any fourth 8-bit band as alpha, near infrared too.
-        middle = tuple((max(0, n // 2 - 256), min(n, n // 2 + 256)) for n in dataset.shape)
-        return header._replace(alpha=looks_like_alpha(dataset.read(dataset.count, window=middle)))
+    # Unless told otherwise GDAL tags any fourth 8-bit band as alpha, near infrared too.
+    top, left = (max(0, side // 2 - 256) for side in header.whole.shape)
+    bottom, right = (min(side, side // 2 + 256) for side in header.whole.shape)
+    with open_gdal(path, header, Window(top, left, bottom, right)) as dataset:
+        middle = dataset.read(header.bands, window=((top, bottom), (left, right)))
+    return header._replace(alpha=looks_like_alpha(middle))
 
 
 def _gdal_pixels(file: File, window: Window) -> Pixels:
     header, extent = file.header, ((window.top, window.bottom), (window.left, window.right))
     values = np.empty((*window.shape, header.bands), header.dtype)
-    with open_gdal(file.path, header) as dataset:
+    header = header if header.masked else header._replace(sides=())
+    with open_gdal(file.path, header, window) as dataset:
         dataset.read(window=extent, out=values.transpose(2, 0, 1))
         palette = np.array([*dataset.colormap(1).values()], np.uint8) if header.palette else None
         present = dataset.read_masks(1, window=extent) > 0 if header.masked else None

@@ -11,9 +11,9 @@ import numpy as np
 
 from domains import IGNORE
 from domains.datasets import DATASETS
-from domains.errors import InputError
+from domains.errors import InputError, some_of
 from domains.parallel import in_order
-from domains.readers import annotations, idd, synthetic
+from domains.readers import annotations, changes, idd, synthetic
 from domains.readers.digests import ensure_unchanged
 from domains.readers.imagery import Imagery
 from domains.readers.labels import Decoded, LabelMap
@@ -24,7 +24,12 @@ from domains.readers.windows import Window, Zoom
 from domains.storage import files
 from domains.storage.overwriting import is_unedited
 
-_FAR_BEYOND, _FAINT, _NAMED = 0.25, 20, 10
+_FAR_BEYOND, _FAINT = 0.25, 20
+_DRAW = {
+    "synthetic": synthetic.draw,
+    "streets": synthetic.draw_street,
+    "changes": changes.draw_change,
+}
 
 
 class Request(NamedTuple):
@@ -69,7 +74,8 @@ class Findings:
 
 def refuse_predictions(split: Split) -> None:
     """Raise `InputError` if a split that is to be scored has a mask that keepseg predicted."""
-    for mask in dict.fromkeys(scene.mask.path for scene in split.scenes if scene.mask):
+    masks = {scene.mask.path: scene.mask for scene in split.scenes if scene.mask}
+    for mask in dict.fromkeys(leaf.path for each in masks.values() for leaf in each.leaves):
         if is_unedited(Path(mask)):
             raise InputError(
                 f"{mask} is keepseg's own prediction, so a score against it would mislead. Move "
@@ -110,7 +116,7 @@ class Reader:
 
     def zoom(self, scene: Scene) -> Zoom:
         """The scene's region at this reader's scale."""
-        return Zoom(scene.region, self.scale)
+        return scene.zoom(self.scale)
 
     def whole(self, scene: Scene) -> Request:
         """The request that reads all of a scene."""
@@ -139,10 +145,7 @@ class Reader:
                     self._flat[scene].add(_is_clipped_flat(image, missing))
         else:
             look, size = str(self.split.domain.look), scene.region.right
-            draw = (
-                synthetic.draw_street if self.split.domain.format == "streets" else synthetic.draw
-            )
-            drawn = draw(look, scene.name, size, self.split.classes)
+            drawn = _DRAW[self.split.domain.format](look, scene.name, size, self.split.classes)
             image, mask = (plane[source.slices] for plane in drawn)
         image = np.empty(0, self.dtype) if labels_only else zoom.smooth(image, window)
         return Reading(image, zoom.nearest(mask, window), moved, targets)
@@ -228,11 +231,11 @@ class Reader:
             notes.append(f"Snapped {moved:,} noisy {split.name} mask pixels to the nearest label.")
         if bare := sorted(name for name, touched in self._touched.items() if not any(touched)):
             notes.append(
-                f"No shape touches {_some(bare)}, so all there is '{split.classes[0]}'. If that "
+                f"No shape touches {some_of(bare)}, so all there is '{split.classes[0]}'. If that "
                 "ground was not labelled, give `area` or remove the files."
             )
         if flat := [scene.name for scene in self._clipped()]:
-            notes.append(f"All the values of {_some(flat)} lie outside `range`, and are clipped.")
+            notes.append(f"All the values of {some_of(flat)} lie outside `range`, and are clipped.")
         if set(seen) - {IGNORE} == {0}:
             notes.append(f"Every labelled {split.name} pixel is '{split.classes[0]}'.")
         return notes
@@ -247,7 +250,7 @@ class Reader:
 
             burnt, touched = footprints.burn(mask, image, window, self.split.domain, classes)
             decoded = Decoded(burnt)
-        elif kind in (annotations.COCO, annotations.LABELME):
+        elif kind in annotations.DRIVERS:
             decoded = Decoded(annotations.paint(mask, window, classes))
         elif scene.warped:
             decoded = self._warp(mask, image, window)
@@ -265,11 +268,15 @@ class Reader:
     def _warp(self, mask: File, image: File, window: Window) -> Decoded:
         from domains.readers.placing import read_warped
 
-        if (found := read_warped(mask, image, window)) is None:
-            return Decoded(np.full(window.shape, IGNORE, np.uint8))
-        decoded = self.labels.decode(mask, found[0])
-        decoded[0][found[1]] = IGNORE
-        return decoded
+        classes, targets = np.full(window.shape, IGNORE, np.uint8), frozenset[int]()
+        moved = np.zeros(window.shape, bool)
+        for part, pixels, off in read_warped(mask, image, window):
+            decoded = self.labels.decode(part, pixels)
+            labelled = ~off & (decoded.classes != IGNORE)
+            np.copyto(classes, decoded.classes, where=labelled)
+            moved |= False if decoded.moved is None else decoded.moved & labelled
+            targets |= decoded.targets
+        return Decoded(classes, moved, targets)
 
 
 def _is_clipped_flat(image: np.ndarray, missing: np.ndarray | None) -> bool:
@@ -278,8 +285,3 @@ def _is_clipped_flat(image: np.ndarray, missing: np.ndarray | None) -> bool:
         return False
     pixels = image.reshape(-1, image.shape[2]) if missing is None else image[~missing]
     return bool(((pixels.max(0) == 0) | (pixels.min(0) == 65535)).all())
-
-
-def _some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
-    return ", ".join(names[:_NAMED]) + more

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from domains.readers.rasters import File
-from domains.readers.windows import Window
+from domains.readers.windows import Window, Zoom
 from domains.settings import Domain
 
 LOGIC_VERSION = 1  # It rises whenever the same files and settings would give other patches.
@@ -22,6 +22,12 @@ class Scene(NamedTuple):
     mask: File | None = None
     warped: bool = False
     """Whether the mask has another grid, and is laid on by its georeferencing."""
+    stretch: float = 1.0
+    """Its pixels' size on the ground, over the one that its domain asks for."""
+
+    def zoom(self, scale: float) -> Zoom:
+        """Its region, in a domain of this scale."""
+        return Zoom(self.region, scale * self.stretch)
 
     @property
     def files(self) -> list[File]:
@@ -54,6 +60,11 @@ class Split:
         return list({file.path: file for file in [*files, self.area] if file}.values())
 
     @property
+    def dates(self) -> int:
+        """2 if each scene is a pair of dates, and else 1."""
+        return 2 if self.domain.dates or self.domain.format == "changes" else 1
+
+    @property
     def size_in_bytes(self) -> int:
         """The size of the split's files, or of its pixels if they are generated."""
         generated = 4 * len(self.scenes) * (self.domain.scene_size or 0) ** 2
@@ -63,7 +74,7 @@ class Split:
     def fingerprint(self) -> str:
         """A digest of all that decides the decoded pixels and labels, and of nothing else."""
         # A dataset of the user's is known by its pixels, and not by the code that gives them.
-        unread = {"name", "path", "stride", "splits", "may_overlap"}
+        unread = {"name", "path", "stride", "splits", "may_overlap", "unpaired"}
         unread |= {"format"} if self.domain.code else set()
         content: list[object] = [
             LOGIC_VERSION,
@@ -74,4 +85,6 @@ class Split:
         ]
         content += [place for place, scene in enumerate(self.scenes) if scene.warped]
         content += [self.area.digest] if self.area else []
+        read = (*self.files, *(image for image, _ in self.range_from))
+        content += filter(None, (leaf.header.side_digest for file in read for leaf in file.leaves))
         return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()

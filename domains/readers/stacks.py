@@ -1,13 +1,12 @@
 """A scene that has a file for each band. It is named as in `tile_{B02,B03,B04}.tif`."""
 
-import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from domains.readers.rasters import File, Header
+from domains.readers.rasters import File, Header, digest_of_parts
 from domains.readers.tags import RGB
 
 _BAND = r"(?:(?:SR_|ST_)?B(?:and)?\d\d?A?|[HV][HV]|red|green|blue|nir|swir\d*)(?:_\d\dm)?"
@@ -64,8 +63,7 @@ def stack_of(path: str, parts: Iterable[File]) -> File:
         colours=tuple(name if name in _COLOURS else "" for name in names),
         descriptions=names,
     )
-    digest = hashlib.sha256(" ".join(part.digest for part in parts).encode()).hexdigest()
-    return File(path, sum(part.size for part in parts), digest, header, parts=parts)
+    return File(path, sum(p.size for p in parts), digest_of_parts(parts), header, parts=parts)
 
 
 def _order(band: str) -> tuple[int, float, str]:

@@ -5,9 +5,10 @@ and surroundings still tell them apart, so one model can learn every look.
 """
 
 import colorsys
+import copy
 import zlib
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -63,7 +64,7 @@ LOOKS = {
 def draw(look: str, scene: str, size: int, classes: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
     """An RGB image and its mask of class numbers. The same arguments give the same pixels."""
     numbers = _class_numbers(classes)
-    canvas = _Canvas(LOOKS.get(look) or _random_look(look), size, _generator(f"{look}/{scene}"))
+    canvas = Canvas.of(look, scene, size)
     canvas.add_fields()
     canvas.add_water()
     canvas.add_roads()
@@ -118,7 +119,7 @@ def _random_look(name: str) -> Look:
     )
 
 
-class _Canvas:
+class Canvas:
     """A picture, and beside it a map of the thing at each pixel."""
 
     def __init__(self, look: Look, size: int, rng: np.random.Generator) -> None:
@@ -129,7 +130,27 @@ class _Canvas:
         self.marker = ImageDraw.Draw(self.things)
         self.heading = rng.uniform(0, np.pi)
 
+    @classmethod
+    def of(cls, look: str, scene: str, size: int) -> Self:
+        """A blank one, whose draws follow from the names of its look and its scene."""
+        return cls(LOOKS.get(look) or _random_look(look), size, _generator(f"{look}/{scene}"))
+
+    def fork(self) -> Self:
+        """One with a copy of the picture. They share the map, so that nothing is built twice."""
+        other = copy.copy(self)
+        other.picture = self.picture.copy()
+        other.brush = ImageDraw.Draw(other.picture, "RGBA")
+        return other
+
+    def add_plots(self, share: float) -> None:
+        """Flat patches of a building's size, so many for each of the look's buildings."""
+        for centre in self._scatter(2 * share * self.look.buildings):
+            corners = _box(centre, self.rng.uniform(*self.look.roof_sides, 2), self.heading)
+            if self._is_free(np.vstack([corners, centre])):
+                self._paint(corners, self._one_of(self.look.fields), _FIELD)
+
     def add_fields(self) -> None:
+        """Large fields with furrows."""
         for centre in self._scatter(7):
             corners = _box(centre, self.rng.uniform(36, 90, 2), self.heading)
             self._paint(corners, self._one_of(self.look.fields), _FIELD)
@@ -138,16 +159,19 @@ class _Canvas:
                 self.brush.line(_points(furrow), (0, 0, 0, 18))
 
     def add_water(self) -> None:
+        """Round ponds."""
         for centre in self._scatter(1.5):
             self._paint(self._blob(centre, self.rng.uniform(14, 34)), self.look.water, _WATER)
 
     def add_roads(self) -> None:
+        """Straight roads, in two directions."""
         for number, centre in enumerate(self._scatter(4)):
             heading = self.heading + number % 2 * np.pi / 2
             self._paint(_box(centre, (512, self.rng.uniform(5, 8)), heading), self.look.road, _ROAD)
 
-    def add_buildings(self, extra_kinds: int) -> None:
-        for centre in self._scatter(2 * self.look.buildings):
+    def add_buildings(self, extra_kinds: int, share: float = 1) -> None:
+        """This share of the look's buildings, where there is room."""
+        for centre in self._scatter(2 * share * self.look.buildings):
             sides = self.rng.uniform(*self.look.roof_sides, 2)
             corners = _box(centre, sides, self.heading + self.rng.normal(0, 0.08))
             if not self._is_free(
@@ -163,6 +187,7 @@ class _Canvas:
             self.brush.polygon(_points(np.vstack([corners[:2], ridge])), (0, 0, 0, 32))
 
     def add_trees(self) -> None:
+        """Crowns with shadows, where there is room."""
         for centre in self._scatter(self.look.trees):
             crown = self._blob(centre, self.rng.uniform(3, 7))
             if self._is_free(crown[::4]):

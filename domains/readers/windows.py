@@ -7,6 +7,14 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+ALIKE = 1.05
+"""Resolutions or scales within this factor count as one."""
+
+
+def stretch_between(own: float, wanted: float) -> float:
+    """The scale that takes pixels of one size on the ground to another, or 1 if they are alike."""
+    return 1.0 if max(own / wanted, wanted / own) <= ALIKE else float(f"{own / wanted:.3g}")
+
 
 class Window(NamedTuple):
     """Rows `top` up to `bottom`, and columns `left` up to `right`."""

@@ -1,9 +1,10 @@
 """Listing and opening a domain's files, whether on a disk or in an object store."""
 
+import hashlib
 import os
 import stat
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from io import BufferedReader
 from pathlib import Path
 from typing import NamedTuple
@@ -56,6 +57,24 @@ def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[str]:
             yield prefix + entry.name
 
 
+def ending_with(suffixes: tuple[str, ...], folders: Collection[str]) -> list[str]:
+    """The paths of these folders' own files that have one of these suffixes, in any case."""
+    found, stores = list[str](), set()
+    for folder in folders:
+        if store := remote.holding(folder):
+            stores.add(store)
+            continue
+        with suppress(OSError):  # which opening its files then reports
+            names = os.listdir(folder)  # noqa: PTH208  (a Path for each takes ten times as long)
+            found += (f"{folder}/{name}" for name in names if name.lower().endswith(suffixes))
+    for store in stores:
+        paths = (f"{store.prefix}/{name}" for name in store.sizes_and_times)
+        found += (
+            p for p in paths if p.lower().endswith(suffixes) and p.rpartition("/")[0] in folders
+        )
+    return found
+
+
 def _hidden(name: str) -> bool:
     return name.startswith(".") or name in ("__MACOSX", "@eaDir", "lost+found")
 
@@ -82,6 +101,12 @@ def open_file(path: str) -> BufferedReader:
         return Path(path).open("rb")
     except OSError as error:
         raise _unreadable(path, error) from error
+
+
+def digest(path: str) -> str:
+    """The SHA-256 of a local or remote file."""
+    with open_file(path) as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def gdal_name(path: str) -> str:

@@ -52,8 +52,9 @@ def augment(
             images = torch.where(where[:, None], move(images), images)
             labels = torch.where(where, move(labels), labels)
     if "color" in names:
-        # Contrast and brightness for all bands together, and a smaller cast for each.
-        draws = rng.uniform(-_JITTER, _JITTER, (2, count, 1))
+        # Contrast and brightness for each date, and a smaller cast for each band.
+        dates = network.spec.dates
+        draws = rng.uniform(-_JITTER, _JITTER, (2, count, dates)).repeat(bands // dates, 2)
         draws = draws + rng.uniform(-_JITTER, _JITTER, (2, count, bands)) / 4
         gain, shift = network.send(draws.astype(np.float32))[..., None, None]
         images = images * (1 + gain) + 2 * shift

@@ -9,6 +9,7 @@ from segmentation_models_pytorch.base.initialization import initialize_decoder
 from segmentation_models_pytorch.decoders.dpt.decoder import ReassembleBlock
 from torch import nn
 
+from learning.models.dates import share_encoder
 from learning.models.own import AsLogits, allow_views, build_own
 from learning.models.unet import PlainUNet
 from learning.settings import PLAIN_UNET, ModelSpec
@@ -30,6 +31,7 @@ def build_module(spec: ModelSpec, pretrained: bool = False, adapt: Adapt | None 
         module = smp.create_model(model.arch, model.encoder, weights, **arguments_of(spec))
         if isinstance(module, smp.DPT) and set(module.encoder.output_strides) == {14}:
             _fit_to_14_px_tokens(module)
+    module = share_encoder(module) if model.dates == "shared" else module
     module = adapt(module) if adapt else module
     channels_last(module)
     if model.is_own:
@@ -62,7 +64,8 @@ def channels_last(module: nn.Module) -> nn.Module:
 
 def arguments_of(spec: ModelSpec) -> dict[str, Any]:
     """The keyword arguments that the model is built with."""
-    return {"in_channels": spec.bands, "classes": spec.logits, **spec.model.options}
+    bands = spec.bands // 2 if spec.model.dates == "shared" else spec.bands
+    return {"in_channels": bands, "classes": spec.logits, **spec.model.options}
 
 
 def declared_side(module: Any, spec: ModelSpec) -> int | None:

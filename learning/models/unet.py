@@ -42,6 +42,7 @@ class _Encoder(nn.Module):
 
     def __init__(self, channels: list[int]) -> None:
         super().__init__()
+        self.out_channels = channels[1:]
         self.levels = nn.ModuleList(_two_convolutions(*pair) for pair in pairwise(channels))
 
     def forward(self, images: Tensor) -> list[Tensor]:

@@ -72,9 +72,13 @@ class _Part:
         self.sizes = [stop - start for start, stop in pairwise(bounds)]
         self.start, self.stop = bounds[rank : rank + 2]
 
+    def rows(self, own: int) -> int:
+        """An image's rows, in a tensor of this worker's with so many. It may have several."""
+        return max(1, own // max(1, self.stop - self.start))
+
     def padded(self, own: Tensor) -> Tensor:
-        """A whole batch, with zeros for the other parts. An image may have several rows."""
-        rows = len(own) // (self.stop - self.start)
+        """A whole batch, with zeros for the other parts."""
+        rows = self.rows(len(own))
         return _with_zeros(own, rows * self.start, rows * (self.count - self.stop))
 
     def cut(self, whole: Tensor) -> Tensor:
@@ -97,7 +101,8 @@ class _WholeDraws(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is torch.rand:
-            return self._part.cut(func([self._part.count, *args[0][1:]], **kwargs or {}))
+            rows = self._part.rows(args[0][0]) * self._part.count
+            return self._part.cut(func([rows, *args[0][1:]], **kwargs or {}))
         return func(*args, **kwargs or {})
 
 
@@ -107,10 +112,11 @@ class _Gather(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, own: Tensor, part: _Part, alike: bool) -> Tensor:
         ctx.part, ctx.alike = part, alike
-        sent = _with_zeros(own, 0, max(part.sizes) - len(own)).contiguous()
-        parts = [torch.empty_like(sent) for _ in part.sizes]
+        sizes = [part.rows(len(own)) * size for size in part.sizes]
+        sent = _with_zeros(own, 0, max(sizes) - len(own)).contiguous()
+        parts = [torch.empty_like(sent) for _ in sizes]
         distributed.all_gather(parts, sent)
-        whole = torch.cat([each[:size] for each, size in zip(parts, part.sizes, strict=True)])
+        whole = torch.cat([each[:size] for each, size in zip(parts, sizes, strict=True)])
         return whole.contiguous(memory_format=torch.channels_last) if own.dim() == 4 else whole
 
     @staticmethod

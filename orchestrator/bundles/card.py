@@ -31,13 +31,13 @@ Prepare a scene as the domain most like it was prepared:
    on the ground as the domain's, resize by n times the scale.
 3. Subtract `mean` and divide by `std`, both in `{manifest}`.
 
-The model takes float32, batch × bands × height × width, and gives logits.
+The model takes float32, batch × bands × height × width, and gives logits.{dates}
 {decision}
 
 ## Use
 
 ```sh
-keepseg predict . scene.tif --out masks{modules}
+keepseg predict . {scenes} --out masks{modules}
 ```
 
 ```python
@@ -45,7 +45,7 @@ import json
 {importing}
 from safetensors.torch import load_file
 
-model = {builder}(**json.load(open("{manifest}"))["{arguments}"]).eval()
+model = {builder}(**json.load(open("{manifest}"))["{arguments}"]).eval(){sharing}
 model.load_state_dict({state})
 ```
 
@@ -101,6 +101,8 @@ def model_card(
     loading = dict(next(each for each in (_SMP, _PLAIN_UNET, _OWN) if each["arguments"] in usage))
     if bundle.experts:
         loading["importing"] += "\nfrom learning.experts.expert_set import weights_of  # keepseg's"
+    if is_shared := model.dates == "shared":
+        loading["importing"] += "\nfrom learning.models.dates import share_encoder  # keepseg's"
     count = f"{bundle.experts} expert{'s' * (bundle.experts > 1)}"
     return _CARD.format(
         pixels=_WITH_PIXELS if with_memory else _WITHOUT_PIXELS,
@@ -115,6 +117,9 @@ def model_card(
             else "There is one channel a class, and the largest gives a pixel's class."
         ),
         manifest=MANIFEST,
+        dates="\nThe bands are the earlier date's, and then the later one's." * bool(model.dates),
+        sharing="\nmodel = share_encoder(model)" * is_shared,
+        scenes="before.tif after.tif" if model.dates else "scene.tif",
         state=f"weights_of({state})" if bundle.experts else state,
         routing=_ROUTING.format(count=count) if bundle.experts else "",
         onnx=_onnx(bundle, usage["onnx"]),

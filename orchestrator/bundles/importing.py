@@ -9,7 +9,6 @@ from statistics import median_low
 from typing import Any
 
 from domains.errors import InputError
-from domains.readers.windows import Zoom
 from learning.evaluation.metrics import agreement, score
 from learning.importing.files import groups_in, read_checkpoint, stated_model
 from learning.importing.fitting import fit
@@ -77,6 +76,8 @@ def import_model(
     given = read_import_file(file, overrides, stated_model(path) if path else {}, with_memory)
     planner, config = Planner(given.experiment), given.experiment.config
     domains = [] if given.unseen else planner.new_domains(config, [])
+    if any(each.dates > 1 for each in domains) and not config.model.dates:
+        config = _with(config, "model", dates="stacked")  # as a model from elsewhere takes them
     if domains and not given.has_size:
         config = _with(config, "patch", size=_usual_side(domains, config.patch.size))
         domains = planner.new_domains(config, [])
@@ -173,7 +174,7 @@ def _usual_side(domains: list[DomainStages], most: int) -> int:
     """A side for patches that most scenes fill."""
     for stage in (domain.splits["train"] for domain in domains):
         assert isinstance(stage, Prepare | PrepareFrames)
-        scaled = (Zoom(scene.region, stage.split.domain.scale) for scene in stage.split.scenes)
+        scaled = (scene.zoom(stage.split.domain.scale) for scene in stage.split.scenes)
         most = min(most, median_low(min(zoom.shape) for zoom in scaled))
     return most // 32 * 32 or most
 

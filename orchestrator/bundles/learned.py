@@ -136,7 +136,7 @@ def _profile(source: Domain, store: Store, record: Record, keys: dict[str, str])
     for key in ("digests", "blocks"):
         known[key] = {name: each.get(key, ()) for name, each in profiles.items() if each}
     if source.format == "folder":
-        known |= source.model_dump(include={"labels", "attribute", "layer"})
+        known |= source.model_dump(include={"labels", "attribute", "layer", "width"})
     return known
 
 

@@ -25,7 +25,8 @@ def init(
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
 ) -> None:
     """Write an experiment file for the domains and mask values in a folder."""
-    from domains.inspection.survey import find_domains, survey
+    from domains.inspection.finding import find_domains
+    from domains.inspection.survey import survey
     from domains.storage.overwriting import claim, save
     from orchestrator.console import plain, stderr
     from orchestrator.experiment.advice import Machine
@@ -36,12 +37,15 @@ def init(
     claim([out], force)
     domains, passed_over = find_domains(data_dir)
     surveys = []
-    for domain in domains:
+    for each in domains:
         with stderr.status("Reading masks"):
-            surveys.append(found := survey(domain, _THREADS))
-        flaws = f"; {len(found.problems)} problems, which `inspect` lists" if found.problems else ""
-        scenes = sum(found.scenes.values())
-        typer.echo(plain(f"{domain.name}: {scenes:,} scenes, format {domain.format}{flaws}"))
+            surveys.append(found := survey(each, _THREADS))
+        remarks = [f"{sum(found.scenes.values()):,} scenes, format {each.domain.format}"]
+        remarks += ["two dates a scene"] * bool(each.domain.dates)
+        remarks += [f"{len(each.unpaired):,} unpaired files left out"] * bool(each.unpaired)
+        remarks += ["the file shows other readings"] * bool(each.others)
+        remarks += [f"{len(found.problems)} problems, which `inspect` lists"] * bool(found.problems)
+        typer.echo(plain(f"{each.domain.name}: {'; '.join(remarks)}"))
     for name in passed_over:
         typer.echo(plain(f"{name}: left out, as none of its pictures pairs with a mask"))
     # With no seal: an experiment file is the user's from the start.

@@ -39,6 +39,10 @@ def predict(
         list[Path], typer.Argument(metavar="IMAGE...", help="Scenes, or folders of them.")
     ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write the masks to.")],
+    others: Annotated[
+        list[Path] | None,
+        typer.Option("--with", metavar="PATH", help="Each scene's radar, height or later date."),
+    ] = None,
     run: Run = None,
     domain: Annotated[
         str | None,
@@ -78,6 +82,7 @@ def predict(
         source,
         images,
         out,
+        others=others or (),
         run=run,
         domain=domain,
         scale=scale,

@@ -16,7 +16,6 @@ from domains.patches.frames import Frames, write_frames
 from domains.readers.profile import is_shifted
 from domains.readers.reader import refuse_predictions
 from domains.readers.scenes import Split
-from domains.readers.windows import Zoom
 from domains.settings import SPLITS, Cut, Limit, Patching
 from learning.evaluation.metrics import class_iou, defined, score
 from orchestrator.bundles.learned import open_learned
@@ -129,7 +128,7 @@ def _size(part: Split, bundle: Bundle) -> int:
     """A part's weight when a limit is shared out: its frames, or its pixels after scaling."""
     if bundle.setting == "online":
         return len(part.scenes)
-    return sum(math.prod(Zoom(scene.region, part.domain.scale).shape) for scene in part.scenes)
+    return sum(math.prod(scene.zoom(part.domain.scale).shape) for scene in part.scenes)
 
 
 def _decode(

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 ALL = "all"
 _PREPROCESSING = {"bands", "range", "nodata", "scale"}
-_LABELLING = {"labels", "attribute", "layer"}
+_LABELLING = {"labels", "attribute", "layer", "width"}
 
 
 class Part(NamedTuple):
@@ -117,6 +117,7 @@ def in_folder(
         found = replace(found, domain=found.domain.model_copy(update=labelling))
 
     stated = domain.model_dump(include=_PREPROCESSING & domain.model_fields_set)
+    stated |= {"scale": 1} if domain.resolution else {}  # each scene has its own
     like = named if name or not own else own
     if (
         len(own) == 1
@@ -127,7 +128,8 @@ def in_folder(
         bands = own[0].bands or tuple(range(1, bundle.blueprint.bands + 1))
         if not unlike_learned(tags_of(found.scenes, bands), own):
             stated = {"bands": bands} | stated
-        stated, accept_values = {"scale": own[0].scale} | stated, True
+        scale = {} if own[0].resampled else {"scale": own[0].scale}
+        stated, accept_values = scale | stated, True
     implied = {"bands": found.domain.bands} if found.domain.bands else {}  # by a dataset's format
     given = Given(**stated | implied, accept_values=accept_values)
     if bundle.experts and not name and len(own) == 1:
@@ -179,7 +181,7 @@ def _settings(
     bundle: Bundle, folder: Path, there: Sequence[LearnedDomain], overrides: Iterable[str]
 ) -> Domain:
     """Where the folder's files are and what its labels mean, with what the user said on top."""
-    used = Domain.model_fields.keys() - {"name", "stride", *_PREPROCESSING}
+    used = Domain.model_fields.keys() - {"name", "stride", "resolution", *_PREPROCESSING}
     settings = _agreed(folder, [bundle.sources[domain.name] for domain in there], used)
     settings |= {"name": folder.name or "data", "path": folder}
     for key, value in map(parse_override, overrides):

@@ -25,6 +25,7 @@ def predict(
     images: Location | Iterable[Location],
     out: Location,
     *,
+    others: Location | Iterable[Location] = (),
     run: str | None = None,
     domain: str | None = None,
     scale: float | None = None,
@@ -44,6 +45,7 @@ def predict(
     Each scene is read as the learned domain that it fits, or as `domain`, whose expert then
     segments it if the model has experts. `scale` and `bands` overrule its georeferencing and its
     band tags, and `accept_values` the check of its units.
+    `others` are further pictures of each scene, or folders of them: radar, height or a later date.
     Only with `force` is a file replaced that is not keepseg's own unedited output.
     `modules` is the folder with the code of a user's model, or `model` the function that builds it.
 
@@ -53,13 +55,12 @@ def predict(
     """
     if "://" in os.fspath(out):
         raise InputError("--out: masks are written to a disk. Give a folder, not a URI.")
-    named = [images] if isinstance(images, str | os.PathLike) else images
     given = validate(Given, {"scale": scale, "bands": bands, "accept_values": accept_values})
     with open_learned(source, run, modules, model) as bundle:
         domains, weights = bundle.domains_named(domain), bundle.weights.read_bytes()
         recipe, router = recipe_for(bundle, window, overlap, precision), router_of(bundle)
-    folder, stacks = Path(out).expanduser().absolute(), recipe.blueprint.bands > 1
-    tasks = plan_tasks(map(Path, named), folder, polygons, force, stacks)
+    folder = Path(out).expanduser().absolute()
+    tasks = plan_tasks(_paths(images), _paths(others), recipe.blueprint, folder, polygons, force)
     outputs = [path for task in tasks for path in task.outputs]
     refuse_losses(outputs, force)
     scenes = [task.scene for task in tasks]
@@ -84,6 +85,10 @@ def predict(
     if failures:
         raise _summed_up(failures, len(tasks))
     return [task.mask for task in tasks]
+
+
+def _paths(given: Location | Iterable[Location]) -> list[Path]:
+    return list(map(Path, [given] if isinstance(given, str | os.PathLike) else given))
 
 
 def _summed_up(failures: Sequence[Exception], scenes: int) -> Exception:

@@ -15,16 +15,16 @@ from domains.parallel import in_order
 from domains.readers.imagery import Imagery
 from domains.readers.profile import Levels, levels_of
 from domains.readers.rasters import File
+from domains.readers.windows import ALIKE, stretch_between
 from domains.schema import Settings
-from domains.settings import Interval
+from domains.settings import LEAST_SCALE, MOST_SCALE, Interval
 from orchestrator.console import say
 from orchestrator.deploy import fit
-from orchestrator.store.bundle import LEAST_SCALE, MOST_SCALE, Bundle, LearnedDomain
+from orchestrator.store.bundle import Bundle, LearnedDomain
 
 if TYPE_CHECKING:
     from orchestrator.deploy.routing import SceneRouter
 
-_ALIKE = 1.05  # Resolutions or scales within this factor count as one.
 _THREADS = 2  # Each may hold a whole decoded picture.
 _LISTED, _8_BIT_SCENES = 10, 8
 
@@ -152,15 +152,14 @@ def _read_as(scene: File, domain: LearnedDomain, bands: int, given: Given) -> _M
         given.bands or fit.follow_tags(header, domain, bands),
         given.range or domain.range,
         domain.nodata if given.nodata is None else given.nodata,
-    )
+    ).for_each_date(header)
     fit.check_count(len(Imagery(imagery.bands).bands_of(scene)), bands)
     if not given.range:
         fit.check_readable(header, domain)
     stretch = None
     if header.resolution and domain.resolution:
         finest, coarsest = domain.resolution
-        stretch = header.resolution / min(max(header.resolution, finest), coarsest)
-        stretch = 1.0 if _alike(stretch, 1) else float(f"{stretch:.3g}")
+        stretch = stretch_between(header.resolution, min(max(header.resolution, finest), coarsest))
     scale = given.scale or domain.scale * (stretch or 1)
     if not LEAST_SCALE <= scale <= MOST_SCALE:
         raise fit.Misfit(
@@ -294,4 +293,4 @@ def _span(values: Sequence[float]) -> str:
 
 
 def _alike(one: float, other: float) -> bool:
-    return max(one / other, other / one) <= _ALIKE
+    return max(one / other, other / one) <= ALIKE

@@ -5,16 +5,25 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from domains.discovery.folders import ARRAY_SUFFIXES, PICTURE_SUFFIXES
+from domains.discovery import folders
+from domains.discovery.own_folder import with_stacks
+from domains.discovery.pairing import Entry, pair
 from domains.errors import InputError
 from domains.outputs.masks import is_mask, mask_suffix
 from domains.parallel import in_order
-from domains.readers.rasters import File, Header, read_header
-from domains.readers.stacks import band_files, stack_of, stacked, without_bands
+from domains.readers.digests import describe
+from domains.readers.joined import join
+from domains.readers.rasters import File
+from domains.readers.stacks import band_files, without_bands
 from domains.storage import files
+from learning.settings import ModelSpec
+from orchestrator.console import say
 from orchestrator.deploy.preprocessing import Preprocessing
 
 _THREADS = 8
+
+Named = dict[str, Path]
+"""Pictures' paths, each with the name that its mask takes under the output folder."""
 
 
 class SceneTask(NamedTuple):
@@ -39,53 +48,95 @@ class SceneTask(NamedTuple):
 
 
 def plan_tasks(
-    images: Iterable[Path], out: Path, polygons: bool, force: bool, stacks: bool = False
+    images: Sequence[Path],
+    others: Sequence[Path],
+    model: ModelSpec,
+    out: Path,
+    polygons: bool,
+    force: bool,
 ) -> list[SceneTask]:
     """Make a task for each scene that `images` name or hold, with its outputs under `out`.
 
-    With `stacks`, a scene's files of one band each are one scene.
+    Each of `others` is a further picture of the scenes, or a folder of such.
     Every header is read, and every clash of names is found, before anything is written.
     """
+    stacks = model.bands > model.dates
+    sides = [_pictures(each, out, stacks) for each in (images, *([other] for other in others))]
+    if not sides[0]:
+        raise InputError("there is nothing to predict. Name a scene, or a folder of scenes.")
+    if model.dates > 1 and not others:
+        sides = _as_dates(sides[0], images, out, model)
+    partners = [_partners(sides[0], side) for side in sides[1:]]
+    paths = {path: [path, *(each[path] for each in partners)] for path in sides[0]}
+    found = _described(path for own in paths.values() for path in own)
 
-    def plan(named: tuple[Path, Path]) -> SceneTask:
-        path, name = named
-        parts = band_files(str(path)) if stacks else []
-        scene = stack_of(str(path), map(_described, parts)) if parts else _described(str(path))
+    def plan(path: str) -> SceneTask:
+        pictures, name = [found[each] for each in paths[path]], sides[0][path]
+        scene = join(pictures, model.dates == len(pictures)) if partners else pictures[0]
         outlines = out / name.with_suffix(".geojson") if polygons else None
         return SceneTask(scene, out / name.with_suffix(mask_suffix(scene)), outlines, force)
 
-    named = dict.fromkeys(found for image in images for found in _scenes_in(image.absolute(), out))
-    if not named:
-        raise InputError("there is nothing to predict. Name a scene, or a folder of scenes.")
-    tasks = list(in_order(plan, _stacked(list(named)) if stacks else list(named), _THREADS))
+    tasks = list(in_order(plan, list(paths), _THREADS))
     _refuse_clashes(tasks)
     return tasks
 
 
-def _described(path: str) -> File:
-    return File(path, files.stamp(path).size, "", read_header(path))
+def _described(paths: Iterable[str]) -> dict[str, File]:
+    found, problems = describe(paths, hashed=False)
+    if problems:
+        raise InputError("\n".join(problems[:10]))
+    return found
 
 
-def _stacked(named: list[tuple[Path, Path]]) -> list[tuple[Path, Path]]:
-    """The same scenes, with one in place of each set of band files."""
+def _as_dates(named: Named, given: Sequence[Path], out: Path, model: ModelSpec) -> list[Named]:
+    """The earlier and the later pictures: by their folders' names, or as the two given."""
+    if globs := folders.dates_in([name.as_posix() for name in named.values()]):
+        return [
+            {
+                path: Path(match[1] + match[2])
+                for path, name in named.items()
+                if (match := regex.fullmatch(name.as_posix()))
+            }
+            for regex in map(folders.glob_regex, globs)
+        ]
+    first = next(iter(named))
+    if _described([first])[first].header.data_bands == model.bands:  # both dates in one file
+        return [named]
+    if len(given) != 2:
+        raise InputError(
+            "the model compares two dates. Give the earlier scene or folder and then the later, "
+            "or a folder that holds `A/` and `B/`."
+        )
+    say(f"Taking {given[0]} as the earlier date, and {given[1]} as the later.")
+    return [_pictures([each], out, model.bands > 2) for each in given]
 
-    def headers(paths: list[str]) -> dict[str, Header]:
-        return dict(zip(paths, in_order(read_header, paths, _THREADS), strict=True))
 
-    names, found = {str(path): name for path, name in named}, []
-    taken = set()
-    for path in stacked(list(names), headers):
-        if parts := band_files(path):
-            taken.update(parts)
-            name = names[parts[0]].with_name(Path(path).name)
+def _partners(firsts: Named, others: Named) -> dict[str, str]:
+    """Each picture's partner of the same name. A single one serves all, if it can be placed."""
+    if len(others) == 1:
+        (only,) = others
+        if len(firsts) == 1 or _described(others)[only].header.transform:
+            return dict.fromkeys(firsts, only)
+    entries = (
+        [Entry(p, str(n.parent), n.stem) for p, n in side.items()] for side in (firsts, others)
+    )
+    found = {each.image: each.mask for each in pair(*entries).pairs}
+    for path in firsts.keys() - found.keys():
+        raise InputError(f"{path} has no one partner of its name, such as {min(others)}. Add one.")
+    return found
+
+
+def _pictures(given: Iterable[Path], out: Path, stacks: bool) -> Named:
+    """With `stacks`, a scene's files of one band each are one picture."""
+    found = {str(path): name for each in given for path, name in _scenes_in(each.absolute(), out)}
+    named = {}
+    for path in with_stacks("", [path[1:] for path in found]) if stacks else ():
+        if parts := band_files(f"/{path}"):
+            name = min(map(found.pop, parts)).with_name(Path(path).name)
             is_bare = name.name.startswith("{") and len(name.parts) == 1
-            found.append(
-                (
-                    Path(path),
-                    Path(Path(without_bands(path)).name if is_bare else without_bands(str(name))),
-                )
-            )
-    return [pair for pair in named if str(pair[0]) not in taken] + found
+            whole = Path(without_bands(path)).name if is_bare else without_bands(str(name))
+            named[f"/{path}"] = Path(whole)
+    return found | named
 
 
 def _scenes_in(path: Path, out: Path) -> Iterator[tuple[Path, Path]]:
@@ -96,8 +147,8 @@ def _scenes_in(path: Path, out: Path) -> Iterator[tuple[Path, Path]]:
         yield path, Path(path.name)
         return
     listed = files.list_files(path)
-    names = [name for name in listed if name.lower().endswith(PICTURE_SUFFIXES)]
-    names = names or [name for name in listed if name.lower().endswith(ARRAY_SUFFIXES)]
+    names = [name for name in listed if name.lower().endswith(folders.PICTURE_SUFFIXES)]
+    names = names or [name for name in listed if name.lower().endswith(folders.RARER_SUFFIXES)]
     if not names:
         raise InputError(f"{path} holds no pictures. Give a folder of PNG, JPEG or TIFF files.")
     real_out = _real(out)
@@ -107,7 +158,7 @@ def _scenes_in(path: Path, out: Path) -> Iterator[tuple[Path, Path]]:
 
 
 def _refuse_clashes(tasks: Sequence[SceneTask]) -> None:
-    scenes = (part.path for task in tasks for part in task.scene.parts or [task.scene])
+    scenes = (part.path for task in tasks for part in task.scene.leaves)
     inputs = {_identity(Path(path)): path for path in scenes}
     makers: dict[Path, str] = {}
     for task in tasks:

@@ -154,7 +154,7 @@ class Origin:
     def _shape(self, model: Model) -> dict[str, Any]:
         """What the weights depend on. A user's code may have been renamed, and is tried later."""
         spec = self.bundle.blueprint.model_copy(update={"model": model})
-        shape = model.model_dump(include={"options", "logits"})
+        shape = model.model_dump(include={"options", "logits", "dates"})
         shape |= (
             {"arch": "your own"} if model.is_own else model.model_dump(include={"arch", "encoder"})
         )

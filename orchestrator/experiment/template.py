@@ -5,12 +5,16 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+from domains.discovery.legends import class_for
+from domains.errors import some_of
 from domains.inspection.survey import Survey
 from orchestrator.experiment.advice import Machine, advise
 
 _NOTHING = ("0", '"#000000"', "transparent", "outside")
 _SOMETHING = ("1", "255", '"#FFFFFF"', "inside")
+_FOUND = {"images", "dates", "masks", "area"}
 
 _TEMPLATE = """\
 # Written by `keepseg init`. Paths are relative to this file.
@@ -61,6 +65,11 @@ def template_text(surveys: Sequence[Survey], file: Path, machine: Machine) -> st
     """Return the text of a valid experiment file, with a class for each distinct mask value."""
     labels = [
         _guess_labels(list(found.values))
+        | {
+            key: _class_for(name)
+            for key in found.values
+            if (name := found.legend.get(key.strip('"')))
+        }
         | {_scalar(name): _class_for(name) for name in found.names}
         for found in surveys
     ]
@@ -98,7 +107,11 @@ def _guess_labels(keys: list[str]) -> dict[str, str]:
 
 def _class_for(name: str) -> str:
     """A shape with no value in its field is taken for unlabelled."""
-    return "ignore" if name == "null" else _scalar(name)
+    return (
+        "ignore"
+        if name == "null"
+        else _scalar(f"class_{name}" if name.isdecimal() else class_for(name))
+    )
 
 
 def _entry(found: Survey, labels: dict[str, str], stride: int | None, file: Path) -> str:
@@ -111,6 +124,14 @@ def _entry(found: Survey, labels: dict[str, str], stride: int | None, file: Path
     ]
     if domain.format != "folder":
         lines.append(f"    format: {domain.format}")
+    lines += [f"    {key}" for key in _keys(domain.model_dump(include=_FOUND))]
+    for other in found.others:
+        lines.append(f"    # or else: {', '.join(_keys(other)) or 'none of those keys'}")
+    if found.unpaired:
+        files = _scalar(some_of(list(found.unpaired), 1))
+        lines.append(f"    unpaired: skip  # leaves out what has no partner: {files}")
+    if domain.width:
+        lines.append(f"    width: {domain.width:g}  # a guess, in metres, for the lines and points")
     if domain.attribute:
         lines.append(
             f"    attribute: {_scalar(domain.attribute)}  # without it, all shapes are `inside`"
@@ -125,6 +146,13 @@ def _entry(found: Survey, labels: dict[str, str], stride: int | None, file: Path
         doubt = "; a guess: if it is a class, name it" if name == "ignore" else ""
         lines.append(f"      {key}: {name}{share}{doubt}")
     return "\n".join(lines)
+
+
+def _keys(settings: dict[str, Any]) -> list[str]:
+    def spelled(value: str | tuple[str, ...]) -> str:
+        return _scalar(value) if isinstance(value, str) else f"[{', '.join(map(_scalar, value))}]"
+
+    return [f"{key}: {spelled(value)}" for key, value in settings.items() if value]
 
 
 def _path_from(folder: Path, target: Path) -> str:

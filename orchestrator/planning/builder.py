@@ -51,6 +51,7 @@ class DomainStages:
     scale: float
     learned: LearnedDomain | None = None
     """How it was read, if it comes from a bundle."""
+    dates: int = 1
 
 
 @dataclass(frozen=True)
@@ -129,7 +130,7 @@ class RunBuilder:
         self.domains, self.first = [*old, *new], len(old)
         self.data = tuple(domain.splits["train"] for domain in self.domains)
         self.weights_file = None if config.start_from else planner.models.weights_file(config.model)
-        self.blueprint = planner.models.spec(config, new[0].bands)
+        self.blueprint = planner.models.spec(config, new[0].bands, max(each.dates for each in new))
         self.train = planner.parts.with_losses(config.train)
         self.for_epochs = self.train.without("validate_on", "steps_per_batch", "shuffle")
 

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from functools import cache, partial
 
 from domains.patches.grid import count_patches
-from domains.readers.windows import Zoom
 from orchestrator.planning.remembered import begin
 from orchestrator.stages import Prepare, PrepareFrames, Stage, Training
 
@@ -44,7 +43,7 @@ def _count(stage: Stage) -> int:
     if not isinstance(stage, Prepare):
         return getattr(stage, "patches", getattr(stage, "frames", 0))
     cut, scale = stage.cut, stage.split.domain.scale
-    shapes = (Zoom(scene.region, scale).shape for scene in stage.split.scenes)
+    shapes = (scene.zoom(scale).shape for scene in stage.split.scenes)
     total = count_patches(shapes, cut.size, cut.stride)
     return min(total, cut.limit or total)
 

@@ -25,10 +25,16 @@ class Models:
         self._specs: dict[tuple[object, ...], ModelSpec] = {}
         self._hashes: dict[str, str] = {}
 
-    def spec(self, config: Config, bands: int) -> ModelSpec:
-        """The model of a run whose domains have so many bands."""
+    def spec(self, config: Config, bands: int, dates: int = 1) -> ModelSpec:
+        """The model of a run whose domains have so many bands, of so many dates."""
         model, classes, precision = config.model, len(config.classes), config.train.precision
         side, is_new = config.patch.size if model.is_own else None, not config.start_from
+        if dates > 1 and is_new and not model.dates:
+            model = model.model_copy(update={"dates": "stacked" if model.is_own else "shared"})
+        if model.dates and bands % 2:
+            raise InputError(
+                f"model.dates: {bands} bands are not two dates'. Give domains `dates`."
+            )
         identity = model.model_dump_json(), bands, classes, precision, side, is_new
         if identity not in self._specs:
             code = None
@@ -70,9 +76,10 @@ def _with_statistics(model: Model, bands: int, is_new: bool) -> Model:
     found = {}
     for name, published, imagenet in zip(("mean", "std"), usual, IMAGENET, strict=True):
         given = getattr(model, name)
-        if given and len(given) not in (1, bands):
+        dates = 2 if model.dates and len(given or ()) != bands else 1
+        if given and len(given) not in (1, bands // dates):
             raise InputError(f"model.{name}: give one number, or one for each of {bands} bands.")
-        values = for_bands(given or tuple(published), bands)
+        values = for_bands(given or tuple(published), bands // dates) * dates
         found[name] = None if values == for_bands(imagenet, bands) else values
     return model.model_copy(update=found)
 

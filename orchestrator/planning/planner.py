@@ -112,9 +112,9 @@ class Planner:
                 if config.setting == "offline"
                 else PrepareFrames(label=label, split=split, limit=cut.limit, seed=cut.seed)
             )
-        return DomainStages(
-            domain.name, splits["train"].bands, splits["train"].size_in_bytes, stages, domain.scale
-        )
+        train = splits["train"]
+        facts = train.bands, train.size_in_bytes, stages, domain.scale
+        return DomainStages(domain.name, *facts, dates=train.dates)
 
     def _find(
         self, domain: Domain, classes: tuple[str, ...], seed: int, wanted: tuple[str, ...]

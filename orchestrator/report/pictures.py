@@ -72,11 +72,13 @@ def _shares(comparison: Comparison, held: dict[Setting, list[HeldPatches]]) -> C
 
 def _thumbnails(comparison: Comparison, store: Store, last: dict[Setting, HeldPatches]) -> Chart:
     rows, seen = [], set()
-    for memory in last.values():
-        row = []
+    for setting, memory in last.items():
+        row, dates = [], samples.dates_of(store, setting.records[0])
         for pick in evenly(np.argsort(memory.domains, kind="stable").tolist(), _THUMBNAILS):
             domain = memory.domains[pick]
-            image, _ = samples.example(store, memory.splits[domain], int(memory.rows[pick]))
+            (*_, image), _ = samples.example(
+                store, memory.splits[domain], int(memory.rows[pick]), dates
+            )
             tile = np.array(ImageOps.fit(Image.fromarray(image), (_THUMBNAIL, _THUMBNAIL)))
             row.append(np.vstack([tile, np.tile(_DOMAIN_COLOURS[domain], (10, _THUMBNAIL, 1))]))
             seen.add(domain)
@@ -95,15 +97,16 @@ def predictions(comparison: Comparison, store: Store) -> Iterator[Chart]:
     """
     stages = max((setting.stages for setting in comparison.featured), key=len)
     shown = evenly(range(-len(stages), 0), MOST_DOMAINS)
+    dates = samples.dates_of(store, comparison.featured[0].records[0])
     for j in comparison.shown_domains:
         rows: dict[Setting, list[Pixels]] = {}
         present: set[int] = set()
         for setting in comparison.featured:
             record = setting.records[0]
             keys = [row[j] for row in [record["before"], *record["scores"]] if row]
-            if not keys[-1] or (example := samples.previewed(store, keys[-1])) is None:
+            if not keys[-1] or (example := samples.previewed(store, keys[-1], dates)) is None:
                 continue
-            image, truth = example
+            images, truth = example
             size = _tile_size(truth, next(iter(rows.values()), []))
             unscored = np.full_like(truth, IGNORE)
             guesses = [
@@ -112,12 +115,13 @@ def predictions(comparison: Comparison, store: Store) -> Iterator[Chart]:
             masks = [_resized(mask, size, Image.Resampling.NEAREST) for mask in (truth, *guesses)]
             present.update(np.unique(masks).tolist())
             # The two lowest bits are noise to the eye, and much of a PNG's size.
-            photograph = _resized(image, size, Image.Resampling.LANCZOS) & np.uint8(0xFC)
-            rows[setting] = [photograph, *_CLASS_COLOURS[masks]]
+            photographs = (_resized(each, size, Image.Resampling.LANCZOS) & 0xFC for each in images)
+            rows[setting] = [*photographs, *_CLASS_COLOURS[masks]]
         if not rows:
             continue
         figure, axes, places = _mosaic(list(rows.values()), [s.label for s in rows], 1.45)
-        columns = ["image", "truth", *(f"after\n{short(stages[i], 14)}" for i in shown)]
+        columns = ["earlier", "later"] if dates > 1 else ["image"]
+        columns += ["truth", *(f"after\n{short(stages[i], 14)}" for i in shown)]
         axes.set_xticks(places, columns, size=9.5 if len(columns) <= 6 else 7)
         axes.xaxis.tick_top()
         _legend(figure, _CLASS_COLOURS, sorted(present - {IGNORE}), comparison.config["classes"])

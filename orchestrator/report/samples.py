@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from domains.patches.compression import COMPRESSED, CompressedPatches
+from domains.readers.imagery import as_rgb
 from learning.batches.data import Example, Rows
 from orchestrator.results.record_format import Record
 from orchestrator.store import DamagedError, Store
@@ -57,14 +58,20 @@ def _located(store: Store, splits: list[str], rows: Rows) -> HeldPatches:
     return HeldPatches(splits, domains, rows - starts[domains])
 
 
-def example(store: Store, split: str, row: int) -> tuple[Pixels, Pixels]:
-    """A patch or frame as 8-bit RGB, and its mask. Of many bands, the first three are shown."""
+def example(store: Store, split: str, row: int, dates: int) -> tuple[list[Pixels], Pixels]:
+    """A patch or frame as 8-bit RGB, one picture for each date, and its mask."""
     if COMPRESSED in store.finished(split)["files"]:
         image, mask = CompressedPatches(io.BytesIO(_read(store, split, COMPRESSED)))[row]
     else:
         image, mask = _raw_example(store, split, row)
-    rgb = image[..., [0, 1, 2] if image.shape[2] >= 3 else [0, 0, 0]]
-    return (rgb >> 8 * (rgb.itemsize - 1)).astype(np.uint8), mask
+    return as_rgb(image, dates), mask
+
+
+def dates_of(store: Store, record: Record) -> int:
+    """How many dates each of a run's images holds."""
+    return 1 + (
+        "dates" in store.finished(record["trainings"][-1])["settings"]["blueprint"]["model"]
+    )
 
 
 def _raw_example(store: Store, split: str, row: int) -> Example:
@@ -83,11 +90,15 @@ def _raw_example(store: Store, split: str, row: int) -> Example:
     return image, window("masks.bin", np.dtype(np.uint8))[..., 0]
 
 
-def previewed(store: Store, evaluation: str) -> tuple[Pixels, Pixels] | None:
+def previewed(store: Store, evaluation: str, dates: int) -> tuple[list[Pixels], Pixels] | None:
     """The example that an evaluation kept its prediction for, if that split is still stored."""
     marker = store.finished(evaluation)
     split = marker["settings"]["domain"]
-    return example(store, split, marker["facts"]["preview_row"]) if store.marker(split) else None
+    return (
+        example(store, split, marker["facts"]["preview_row"], dates)
+        if store.marker(split)
+        else None
+    )
 
 
 def prediction(store: Store, evaluation: str) -> Pixels:

@@ -16,7 +16,7 @@ from domains.errors import InputError, suggest
 from domains.readers.profile import Levels
 from domains.readers.windows import Window
 from domains.schema import Settings, when_set
-from domains.settings import MAX_CLASSES, Domain, Interval
+from domains.settings import LEAST_SCALE, MAX_CLASSES, MOST_SCALE, Domain, Interval
 from domains.storage.overwriting import BLANK_SEAL, SEAL_KEY, sealed
 from learning.settings import ModelSpec
 from orchestrator.store import sha256
@@ -27,7 +27,6 @@ MANIFEST, WEIGHTS, ONNX, CARD = "bundle.json", "weights.safetensors", "model.onn
 ROUTER_ONNX = "router.onnx"
 CARRY, PIXEL_FREE = "carry", "state"
 """The folder that training carries on from: the first in a bundle with pixels, else the second."""
-LEAST_SCALE, MOST_SCALE = 0.01, 8
 WHOLE_PIXELS = 2**21
 """The most in a scene that goes through a model at once, and not by windows."""
 
@@ -53,6 +52,8 @@ class LearnedDomain(Settings):
     dtype: str | None = None
     resolution: tuple[PositiveFloat, PositiveFloat] | None = None
     """The finest and coarsest of the training scenes, in metres to a pixel before `scale`."""
+    resampled: bool = when_set(False)
+    """Whether each scene was resampled to `resolution`."""
     colours: tuple[str, ...] = ()
     """This, `descriptions` and `values` each have one item for each band that was read."""
     descriptions: tuple[str, ...] = ()
@@ -65,6 +66,7 @@ class LearnedDomain(Settings):
     labels: dict[str, str] = Field(default_factory=dict)
     attribute: str | None = None
     layer: str | None = None
+    width: PositiveFloat | None = when_set(None)
     whole: int = when_set(0, ge=0, le=8192**2)
     """If a model was imported with it, the most pixels of a scene that go through at once."""
     best: float | None = None

@@ -27,10 +27,10 @@ def network(classes=2, seed=0, device=CPU, **settings):
     return Network(blueprint(classes, **settings), device)
 
 
-def patches(count=8, classes=2, side=16, seed=0):
+def patches(count=8, classes=2, side=16, seed=0, bands=3):
     rng = np.random.default_rng(seed)
     masks = np.kron(rng.integers(classes, size=(count, 4, 4)), np.ones((side // 4,) * 2, int))
-    images = rng.integers(0, 60, (count, side, side, 3)) + masks[..., None] * (180 // classes)
+    images = rng.integers(0, 60, (count, side, side, bands)) + masks[..., None] * (180 // classes)
     return Arrays(images.astype(np.uint8), masks.astype(np.uint8))
 
 

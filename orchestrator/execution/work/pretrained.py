@@ -18,6 +18,7 @@ from orchestrator.store.reader import WEIGHTS
 def run(stage: Pretrained, context: StageContext) -> dict[str, Any]:
     """Load the encoder's weights from the hub or from the user's file, and write them."""
     model = stage.file.model if stage.file else stage.model
+    model = model.model_copy(update={"dates": stage.model.dates})
     file = model.split_off_file()[1]
     blueprint = ModelSpec(model=model, bands=stage.bands, classes=2, precision="fp32")
     try:

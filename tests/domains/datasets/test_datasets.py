@@ -7,7 +7,7 @@ import pytest
 
 from domains.datasets import DATASETS
 from domains.errors import InputError
-from domains.inspection.survey import find_domains
+from domains.inspection.finding import find_domains
 from domains.simulators import CITYSCAPES
 from domains.simulators.carla.tags import tag_table
 from tests.domains.making import TWO, frames_of, noise, save, splits_of
@@ -134,7 +134,7 @@ def test_a_download_needs_no_labels(tmp_path, case):
     assert [name == "building" for name in buildings] == [n == "building" for n in legend.values()]
     if kind != "carla":
         [found], _ = find_domains(root)
-        assert found.format == (kind if not kind.startswith("gid") else "gid")
+        assert found.domain.format == (kind if not kind.startswith("gid") else "gid")
 
 
 def test_classes_are_matched_by_own_name_then_broader_name_then_background(tmp_path):

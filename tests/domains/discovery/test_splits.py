@@ -44,7 +44,7 @@ def test_an_edit_changes_only_its_own_split(tmp_path, file):
     assert changed(before, fingerprints(tmp_path)) == {file.split("/")[0]}
 
 
-THROUGH_SCENES = {"name", "path", "stride", "code", "splits", "may_overlap"}
+THROUGH_SCENES = {"name", "path", "stride", "code", "splits", "may_overlap", "unpaired"}
 OTHER_VALUES = {
     "format": "carla",
     "variant": "x",
@@ -55,6 +55,8 @@ OTHER_VALUES = {
     "layer": "x",
     "width": 2.0,
     "area": "x",
+    "dates": ("A", "B"),
+    "resolution": 0.5,
     "scale": 0.5,
     "bands": (3, 2, 1),
     "range": ((0.0, 9.0),),

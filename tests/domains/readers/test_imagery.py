@@ -92,13 +92,6 @@ def test_one_dark_band_is_no_gap(read):
     assert np.array_equal(read("a.tif", with_gap(0, "uint8", 2), {"nodata": 0})[1], MASK)
 
 
-def test_side_files_change_nothing(read, tmp_path):
-    (tmp_path / "test/images").mkdir(parents=True)
-    band = '<PAMRasterBand band="1"><NoDataValue>7</NoDataValue></PAMRasterBand>'
-    (tmp_path / "test/images/a.tif.aux.xml").write_text(f"<PAMDataset>{band}</PAMDataset>")
-    assert np.array_equal(read("a.tif", with_gap(7, "uint8"))[1], MASK)
-
-
 def test_a_palette_image_gives_its_colours(read):
     palette = noise(2, (256, 3))
     assert np.array_equal(read("a.png", RGB[..., 0], {"palette": palette})[0], palette[RGB[..., 0]])

@@ -111,3 +111,77 @@ def test_a_line_takes_a_width_and_nothing_counts_outside_the_area(tmp_path):
     expected[:, :70], expected[:2, :70] = 0, 1
     _, masks, _ = ground.read(tmp_path, attribute="kind", width=6, area="done.gpkg")
     np.testing.assert_array_equal(np.hstack(masks), expected[:, :96])
+
+
+def test_label_tiles_of_other_names_and_grids_are_matched_by_place(tmp_path):
+    ground.write(tmp_path)
+    for number, left in enumerate(range(0, 144, 48)):
+        place = Affine.translation(left, 0) @ grid(0)
+        raster(tmp_path / f"labels/sheet-{number}.tif", ROW[:, left : left + 48], place)
+    expected = np.where(np.arange(160) < 144, ROW[:, :160], 255)
+    _, masks, notes = ground.read(tmp_path)
+    np.testing.assert_array_equal(np.hstack(masks), expected)
+    assert "no label reaches there: images/s5.tif" in notes
+
+
+@pytest.mark.parametrize(
+    ("names", "settings", "numbers"),
+    [
+        (["roof.shp", "pond.gpkg"], {}, [1, 2]),
+        (["cell_7.fgb", "cell_12.fgb"], {"labels": {"inside": "pond"}}, [2, 2]),
+        (["north.shp", "south.shp"], {"attribute": "kind"}, [2, 1]),
+        (["north.shp", "south.shp"], {"labels": {"inside": "roof", "south": "pond"}}, [1, 2]),
+    ],
+)
+def test_many_files_of_shapes_are_classes_or_districts(tmp_path, names, settings, numbers):
+    ground.write(tmp_path)
+    expected = np.zeros_like(MASKS)
+    for place, (name, kind) in enumerate(zip(names, ["pond", "roof"], strict=True)):
+        write_shapes(tmp_path / name, [box(place, 2, 2, 5), box(place + 2, 2, 2, 5)], [kind] * 2)
+        expected[[place, place + 2], 2:7, 2:7] = numbers[place]
+    np.testing.assert_array_equal(ground.read(tmp_path, **settings)[1], expected)
+
+
+def test_a_file_of_shapes_that_no_class_names_is_not_burnt_in_unasked(tmp_path):
+    ground.write(tmp_path)
+    write_shapes(tmp_path / "roof.shp", [box(0, 2, 2, 5)], ["a"])
+    write_shapes(tmp_path / "aoi.shp", [box(0, 0, 0, 200)], ["a"])
+    with pytest.raises(InputError, match="no class declares: aoi"):
+        ground.read(tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(
+    ("driver", "name", "saved_as"),
+    [
+        ("GML", "a.gml", "a.gml"),
+        ("KML", "a.kml", "a.kml"),
+        ("LIBKML", "a.kmz", "a.kmz"),
+        ("OpenFileGDB", "a.gdb", "a.gdb"),
+        ("GeoJSONSeq", "a.geojsonl", "a.geojsonl"),
+        ("ESRI Shapefile", "a.shp.zip", "download.zip"),
+        ("GPKG", "a.gpkg", "labels.dat"),
+        ("SQLite", "a.sqlite", "a.db"),
+    ],
+)
+def test_shapes_are_known_by_their_content(tmp_path, driver, name, saved_as):
+    ground.write(tmp_path)
+    outlines = shapely.to_wkb([box(place, 2, 2, 5) for place in range(COUNT)])
+    options = {"crs": UTM, "geometry_type": "Polygon", "driver": driver}
+    pyogrio.raw.write(tmp_path / name, outlines, [], [], **options)
+    (tmp_path / name).rename(tmp_path / saved_as)
+    expected = np.zeros_like(MASKS)
+    expected[:, 2:7, 2:7] = 1
+    for masks in (None, saved_as):
+        found = ground.read(tmp_path, labels={"inside": "roof"}, masks=masks)[1]
+        np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize(
+    "text", ['{"type": "gdal_streamed_alg"}', '{"a": "<OGRVRTDataSource>", "features": []}']
+)
+def test_a_file_that_only_points_to_other_data_is_refused(tmp_path, text):
+    ground.write(tmp_path)
+    (tmp_path / "all.geojson").write_text(text)
+    with pytest.raises(InputError, match="only points to other data"):
+        ground.read(tmp_path)

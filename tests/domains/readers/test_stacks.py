@@ -9,6 +9,7 @@ from domains.outputs.masks import georeferencing
 from orchestrator.deploy.scenes import plan_tasks
 from tests.domains import ground
 from tests.domains.ground import IMAGES, MASKS, grid, raster
+from tests.learning.rig import blueprint
 
 
 @pytest.mark.parametrize("name", ["s{}_{}.tif", "s{}/{}.tif"])
@@ -27,7 +28,7 @@ def test_a_file_for_each_band_makes_one_scene(name, bands, tmp_path):
     np.testing.assert_array_equal(images, expected)
     np.testing.assert_array_equal(masks, MASKS)
     assert not notes
-    tasks = plan_tasks([tmp_path / "images"], tmp_path / "out", False, False, stacks=True)
+    tasks = plan_tasks([tmp_path / "images"], (), blueprint(), tmp_path / "out", False, False)
     assert [(t.mask.name, t.scene.header.bands) for t in tasks] == [
         (f"s{n}.tif", 3) for n in range(6)
     ]
@@ -95,5 +96,5 @@ def test_a_scene_that_is_clipped_flat_is_named(gain, offset, is_problem, tmp_pat
 def test_a_pictures_world_file_places_its_mask(tmp_path):
     Image.fromarray(IMAGES[0]).save(tmp_path / "a.jpg")
     (tmp_path / "a.jgw").write_text("1\n0\n0\n-1\n368000.5\n5806999.5\n")
-    (task,) = plan_tasks([tmp_path / "a.jpg"], tmp_path / "out", False, False)
+    (task,) = plan_tasks([tmp_path / "a.jpg"], (), blueprint(), tmp_path / "out", False, False)
     assert (task.mask.name, georeferencing(task.scene)) == ("a.tif", {"transform": grid(0)})

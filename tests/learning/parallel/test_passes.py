@@ -32,6 +32,7 @@ BLOCKS = {
     "encoder": "efficientnet-b0",
     "options": {"encoder_depth": 2, "decoder_channels": [8, 8]},
 }
+DATES = {**BLOCKS, "bands": 6, "dates": "shared"}
 SIDE = 32
 
 
@@ -55,15 +56,19 @@ def features():
     return runpy.run_path(ROOT / "examples/parts/features.py")["KeepFeatures"]()
 
 
+def patches(network, count, seed):
+    return rig.patches(count, 3, SIDE, seed, network.bands)
+
+
 def offline(network, regularizer=None, memory=None, **train):
     train = Train(**{"epochs": 2, "optimizer": "sgd", "lr": 0.001, "weight_decay": 0.01} | train)
-    learner, old = Learner(network, train, regularizer, 2.0), rig.patches(4, 3, SIDE, seed=1)
+    learner, old = Learner(network, train, regularizer, 2.0), patches(network, 4, 1)
     learner.consolidate(old, np.random.default_rng(0))
     loop = OfflineLoop(
         learner=learner,
-        examples=Chain([old, rig.patches(8, 3, SIDE)]),
+        examples=Chain([old, patches(network, 8, 0)]),
         epoch=lambda rng: [np.split(rng.permutation(12)[:7], [4]), [np.arange(2, 6)]],
-        validation=[rig.patches(2, 3, SIDE, seed=2)],
+        validation=[patches(network, 2, 2)],
         size=SIDE,
         seeds=Seeds(0, 1),
         checkpoints=rig.Kept(every_step=False),
@@ -90,6 +95,7 @@ def online(network, regularizer):
 CASES = {
     "dropout and dice": (DROPOUT, lambda network: offline(network, loss="cross-entropy+dice")),
     "dropped blocks": (BLOCKS, lambda network: offline(network, epochs=1, lr=1e-6)),
+    "two dates": (DATES, lambda network: offline(network, epochs=1, lr=1e-6)),
     "settled statistics": ({}, lambda network: offline(network, memory=Settling())),
     "ewc": ({}, lambda network: offline(network, EWC())),
     "lwf": ({}, lambda network: offline(network, LwF())),
@@ -109,7 +115,7 @@ def outcome(case, device, divided):
     stem = next(layer for layer in network.module.modules() if isinstance(layer, torch.nn.Conv2d))
     stem.register_forward_pre_hook(lambda layer, given: seen.append(len(*given) * layer.training))
     learner, losses = train(network)
-    data = rig.patches(5, 3, SIDE, seed=3)
+    data = patches(network, 5, 3)
     return {
         "moved": [(value - start[name]).cpu() for name, value in network.weights().items()],
         "weights": [

@@ -47,6 +47,10 @@ CHANGES = {
     "model.std": ([0.1, 0.2, 0.3], {}),
     "model.logits": (2, {}),
     "model.features": ("decoder", {}),
+    "model.dates": (
+        "stacked",
+        {"domains": [{"name": "a", "format": "changes"}], "method": "er", "pretrain": None},
+    ),
     "train.freeze": ("encoder", {}),
     "train.encoder_lr": (0.001, {}),
     "train.warmup": (5, {}),
@@ -105,12 +109,14 @@ OF_FILES = {
     "layer": "roofs",
     "width": 2.0,
     "area": "area.gpkg",
+    "dates": ("A", "B"),
+    "resolution": 0.5,
     "bands": (1,),
     "range": ((0.0, 9.0),),
     "nodata": 0.0,
 }
 BY_CONTENT = {"domains.0.path", "start_from", "domains.0.code", "train.code"}
-BY_CONTENT |= {"domains.0.splits", "domains.0.may_overlap"}
+BY_CONTENT |= {"domains.0.splits", "domains.0.may_overlap", "domains.0.unpaired"}
 CANNOT_CHANGE_A_RESULT = {
     "name",
     "domains.0.name",
