@@ -15,5 +15,4 @@ train: {epochs: 6, patience: null, lr: 0.002, schedule: poly, augment: [flips, t
 
 grid:
   method: [finetune, er-pass]
-  model.dates: [shared, stacked]
   seed: [0, 1, 2]

@@ -45,6 +45,8 @@ def sequences() -> dict[str, Document]:
         "second": {**buildings, "domains": [*buildings["domains"], nairobi], "order": SECOND_ORDER},
         "driving": {**buildings, **roads},
         "stream": stream,
+        "changes": (changes := Experiment.load(EXAMPLES / "changes.yaml").document),
+        "stacked": {**changes, "model": {**changes["model"], "dates": "stacked"}},
         "pretrained": {**buildings, **PRETRAINED},
     }
 
@@ -73,6 +75,7 @@ def parts() -> dict[str, list[Grid]]:
             ("pretrained", ["finetune", "er-pass", _with("keep", size=SIZES[0]), "experts"], 3),
             ("pretrained", ["joint"], 3),
         ],
+        "changes": [(name, ["finetune", "er-pass"], 3) for name in ("changes", "stacked")],
         "defaults": [(name, ["finetune", *STRENGTHS], 3) for name in OFFLINE],
     }
 

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache, partial
+from itertools import pairwise
 from threading import Lock
 from typing import Any, NamedTuple
 
@@ -63,9 +64,23 @@ def burn(
         )
     burnt = np.full(window.shape, classes.get("outside", 0), np.uint8)
     if keys:
-        numbered = zip(shapes, (classes[key] for key in keys), strict=True)
-        features.rasterize(numbered, out=burnt, transform=grid)
+        features.rasterize(_outlines(shapes, [classes[k] for k in keys]), out=burnt, transform=grid)
     return burnt, _reach(shapes, image, window)
+
+
+def _outlines(shapes: np.ndarray, numbers: list[int]) -> list[tuple[dict[str, Any], int]]:
+    """Each polygon as GeoJSON, with its shape's number. Shapely's own conversion is slower."""
+    polygons, owners = shapely.get_parts(shapes, return_index=True)
+    if (shapely.get_type_id(polygons) != shapely.GeometryType.POLYGON).any():
+        return list(zip(shapes, numbers, strict=True))
+    _, corners, (rings, parts) = shapely.to_ragged_array(polygons)
+    points = corners.tolist()
+    lines = [points[start:stop] for start, stop in pairwise(rings.tolist())]
+    return [
+        ({"type": "Polygon", "coordinates": lines[start:stop]}, numbers[owner])
+        for (start, stop), owner in zip(pairwise(parts.tolist()), owners.tolist(), strict=True)
+        if stop > start
+    ]
 
 
 def touches(area: File, image: File) -> bool:
