@@ -27,7 +27,7 @@ test: .venv/installed
 	@$(MAKE) --no-print-directory --silent .carla/installed || echo "CARLA's real client is not installed, so its tests cannot run."
 	$(PYTEST) -m 'not long'
 
-test-long: .venv/installed
+test-long: .venv/installed .mlflow/installed
 	$(PYTEST) -m long
 
 lint: .venv/installed
@@ -65,6 +65,12 @@ wheel: .venv/installed
 .carla/installed: $(if $(call right,.carla/bin/python,3.12),,always)
 	$(or $(CARLA_PYTHON),$(error No Python 3.12 was found. Name one: make CARLA_PYTHON=/path/to/python3.12)) -m venv --clear .carla
 	.carla/bin/pip install --quiet --only-binary :all: carla==0.9.16
+	touch $@
+
+# MLflow's server needs an older pyarrow than keepseg does.
+.mlflow/installed: .python-version
+	$(call environment,.mlflow)
+	.mlflow/bin/pip install --quiet mlflow
 	touch $@
 
 .peers/installed: benchmarks/training/peers/requirements.txt .python-version

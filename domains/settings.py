@@ -37,6 +37,8 @@ class Domain(Settings):
     name: str = Field(min_length=1)
     path: Annotated[str, Field(pattern="://")] | Path | None = None
     """A folder, or as text a URI."""
+    adds_to: str | None = when_set(None)
+    """The earlier domain that these are more labels for. All its scenes are then trained on."""
     format: str = "folder"
     variant: str | None = None
     images: str | Annotated[tuple[str, ...], Field(min_length=1, max_length=16)] | None = None
@@ -82,6 +84,8 @@ class Domain(Settings):
     def _take_a_length_as_the_resolution(cls, given: Any) -> Any:
         scale = given.get("scale") if isinstance(given, dict) else None
         if isinstance(scale, str) and (found := _LENGTH.fullmatch(scale)):
+            if not float(found[1]):
+                raise ValueError("`scale` must be above 0.")
             return given | {"scale": 1, "resolution": round(float(found[1]) * _METRES[found[2]], 9)}
         return given
 
@@ -151,6 +155,8 @@ class Domain(Settings):
         for key in unused:
             if getattr(self, key) not in (None, {}):
                 raise ValueError(f"`{key}` means nothing to format '{self.format}'. Remove it.")
+        if len(set(self.image_patterns)) < len(self.image_patterns):
+            raise ValueError("one pattern is given twice. Each names another picture of a scene.")
         if self.images and self.dates:
             raise ValueError("`dates` has the patterns of the images. Remove `images`.")
         if len(self.image_patterns) > 1 and self.format != "folder":

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from orchestrator.api import plan, run
     from orchestrator.bundles.exporting import export
     from orchestrator.bundles.importing import import_model
+    from orchestrator.deploy.assessing import assess
+    from orchestrator.deploy.comparing import compare
     from orchestrator.deploy.evaluating import evaluate
     from orchestrator.deploy.predicting import predict
     from orchestrator.deploy.predictor import Predictor
@@ -25,6 +27,8 @@ __all__ = [
     "Predictor",
     "Result",
     "RunError",
+    "assess",
+    "compare",
     "evaluate",
     "export",
     "import_model",
@@ -43,6 +47,8 @@ _MODULES = {
     "Predictor": "orchestrator.deploy.predictor",
     "Result": "orchestrator.results.result",
     "RunError": "domains.errors",
+    "assess": "orchestrator.deploy.assessing",
+    "compare": "orchestrator.deploy.comparing",
     "evaluate": "orchestrator.deploy.evaluating",
     "export": "orchestrator.bundles.exporting",
     "import_model": "orchestrator.bundles.importing",

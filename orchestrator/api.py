@@ -18,9 +18,11 @@ from orchestrator.planning.planner import Planner
 from orchestrator.report import load_report_meanwhile, write_report
 from orchestrator.results.records import make_record, write_records
 from orchestrator.results.result import Result, write_tables
+from orchestrator.results.stored_data import StoredData
 from orchestrator.stages import Carried, Stage, Training, ancestry
 from orchestrator.store import DamagedError, Store
 from orchestrator.store.commands import announce
+from orchestrator.tracking import check_tracking, track
 
 if TYPE_CHECKING:
     from orchestrator.execution.work import Failure
@@ -46,7 +48,8 @@ class Plan:
 
 def plan(experiment: Source, out: str | os.PathLike[str]) -> Plan:
     """Check an experiment, and count what `run` would do. Nothing is trained or written."""
-    store, planner = Store(out), Planner(as_experiment(experiment))
+    experiment, store = as_experiment(experiment), Store(out)
+    planner = Planner(experiment, StoredData(store))
     runs = [planner.plan(config) for config in planner.experiment.runs]
     counts, checked = _check(planner, runs, store)
     checked()
@@ -63,7 +66,8 @@ def run(
         InputError: For a mistake in the settings or the data, before any training.
         RunError: If a run failed, once the others have finished.
     """
-    planner = Planner(as_experiment(experiment))
+    planner = Planner(as_experiment(experiment), StoredData(Store(out)))
+    check_tracking(planner.experiment.tracking)
     runs = [planner.plan(config) for config in planner.experiment.runs]
     try:
         return make(planner, runs, Store(out), address)
@@ -121,6 +125,8 @@ def make(
                 write_report(store)
     names = [record["run"] for record in records]
     results = [finished[name] for name in names if name in finished]
+    if report:
+        track(planner.experiment.tracking, store, records, results)
     if lines := _failed_runs(runs, names, failures):
         heading = f"{len(lines)} of {len(runs)} runs failed (see {store.volume}/failures):"
         raise RunError("\n  ".join([heading, *lines]), results)

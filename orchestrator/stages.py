@@ -210,6 +210,8 @@ class TrainOffline(Training):
     memory: Code | None = None
     held: Stage | None = None
     validation: tuple[Stage, ...] = ()
+    adds_to: int | None = field(default=None, metadata=WHEN_SET)
+    """For experts, the place of the domain whose expert is to learn these labels."""
 
     def cost(self, count: Count) -> float:
         """Three forward passes for each real or simulated patch, in every epoch."""

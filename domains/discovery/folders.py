@@ -29,6 +29,7 @@ DATE_WORDS = (
     *(("a", "b"), ("before", "after"), ("pre", "post"), ("t0", "t1")),
     *((f"{word}1", f"{word}2") for word in ("t", "time", "date", "im", "img", "image", "images")),
 )
+YEAR = re.compile(r"(?<!\d)(?:19|20)\d\d(?!\d)")
 SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "val"),
@@ -109,10 +110,15 @@ def by_names(paths: Sequence[str], kinds: Kinds = _USUAL) -> dict[str | None, Pa
 
 
 def by_patterns(
-    paths: Sequence[str], images: str, masks: str, kinds: Kinds = _USUAL
+    paths: Sequence[str], images: str, masks: str | None, kinds: Kinds = _USUAL
 ) -> dict[str | None, Pairing]:
-    """Pair images with masks by what the wildcards of two globs match, for each split."""
-    mask_entries = _matches([p for p in paths if kinds.is_picture(p) or kinds.is_vector(p)], masks)
+    """Pair images with masks by what the wildcards of two globs match, for each split.
+
+    With no `masks`, they are those in a folder of a usual name, or else any shapes.
+    """
+    masks = masks or _mask_folder(paths, kinds)
+    possible = [p for p in paths if kinds.is_vector(p) or (masks and kinds.is_picture(p))]
+    mask_entries = _matches(possible, masks or "**")
     labels = [entry for group in mask_entries.values() for entry in group]
     taken = {entry.path for entry in labels}
     image_entries = _matches([p for p in paths if kinds.is_picture(p) and p not in taken], images)
@@ -166,15 +172,11 @@ def dates_in(paths: Sequence[str]) -> tuple[str, str] | None:
     return None
 
 
-def masks_in(paths: Sequence[str], kinds: Kinds) -> str:
-    """The pattern of the masks, where only the images have one: by folder, or else by suffix."""
+def _mask_folder(paths: Sequence[str], kinds: Kinds) -> str | None:
     holding = {path.rpartition("/")[0] for path in paths if kinds.is_picture(path)}
     names = {part.lower() for folder in holding for part in folder.split("/")}
     named = sorted((name != "masks", name) for name in names if place_of(name).role == "mask")
-    shapes = next(filter(kinds.is_vector, paths), None)
-    if shapes and not named:
-        return f"**/*{shapes[shapes.rfind('.') :]}"
-    return f"**/{named[0][1] if named else 'masks'}/**"
+    return f"**/{named[0][1]}/**" if named else None
 
 
 def glob_regex(pattern: str) -> re.Pattern[str]:
@@ -210,8 +212,24 @@ def _pair(images: list[Entry], masks: list[Entry], kinds: Kinds) -> Pairing:
     placeable = images and all(kinds.is_placeable(entry.path) for entry in [*images, *masks])
     is_shared = masks and (placeable or all(map(kinds.is_vector, labels)))
     if is_shared and not (pairing.pairs or pairing.ambiguous):
-        return Pairing([paired(image, masks[0].path, labels) for image in images], [], [], [])
+        own = _by_year(images, labels) or dict.fromkeys(images, labels)
+        firsts = {some: min(some) for some in set(own.values())}
+        return Pairing(
+            [paired(image, firsts[own[image]], own[image]) for image in images], [], [], []
+        )
     return pairing
+
+
+def _by_year(images: list[Entry], labels: frozenset[str]) -> dict[Entry, frozenset[str]]:
+    """Each image's labels, if all are named by year. Those of other years are not its own."""
+    years = defaultdict(set)
+    for path in labels:
+        years[frozenset(YEAR.findall(path))].add(path)
+    own = {image: frozenset(YEAR.findall(image.path)) for image in images}
+    if len(years) < 2 or not (all(years) and years.keys() >= set(own.values())):
+        return {}
+    shared = {year: frozenset(paths) for year, paths in years.items()}
+    return {image: shared[year] for image, year in own.items()}
 
 
 def _matches(paths: Sequence[str], pattern: str) -> dict[str | None, list[Entry]]:

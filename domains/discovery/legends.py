@@ -24,6 +24,8 @@ _LEGEND = re.compile(
 )
 _NOTHING = {"background", "bg"}
 _UNLABELLED = {"void", "ignore", "unlabeled", "unlabelled", "nodata"}
+_NAME_COLUMNS = ("name", "classname", "clas", "label")  # as `plain` spells them
+_VALUE_COLUMNS = ("pixelvalue", "value", "id", "classid", "labelid", "index")
 _MOST_BYTES, _MOST_FILES, _MOST_DEPTH = 2**20, 16, 2
 
 
@@ -108,19 +110,40 @@ def _in_lines(text: str, yolo: bool) -> dict[str, str]:
         named = [line.split(":")[:2] for line in lines]
         by_colour = {_colour(colour.split(",")): name for name, colour in named}
         return by_colour | {str(number): name for number, (name, _) in enumerate(named)}
-    found = {}
-    for cells in csv.reader(lines, skipinitialspace=True):
-        words = cells if len(cells) > 1 else cells[0].split()
-        numbers = [word for word in words if word.isdecimal()]
-        name = " ".join(word for word in words if not word.isdecimal())
-        if name and len(numbers) in (1, 3, 4):
-            found[_colour(numbers[-3:]) if numbers[1:] else str(int(numbers[0]))] = name
-    if len(found) >= max(2, len(lines) - 1) and not yolo:  # all but a heading
-        return found
     lines = [line for line in lines if line != "__ignore__"]
     # For masks, a bare list is sure to start at 0 only if it names the background.
-    counted = yolo or (lines and _is(lines[0], _NOTHING))
-    return {str(number): name for number, name in enumerate(lines)} if counted else {}
+    if yolo or (lines and _is(lines[0], _NOTHING)):
+        return {str(number): name for number, name in enumerate(lines)}
+    return _in_table(lines)
+
+
+def _in_table(lines: list[str]) -> dict[str, str]:
+    """Rows of a name with a value or a colour. A heading says which columns those are."""
+    delimiter = next((mark for mark in ",;\t" if mark in "".join(lines[:1])), " ")
+    rows = [
+        [c.strip() for c in row]
+        for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    ]
+    heading = (
+        [] if not rows or any(map(str.isdecimal, rows[0])) else [plain(c) for c in rows.pop(0)]
+    )
+    found: dict[str, str] = {}
+    for row in rows:
+        cells = dict(zip(heading, row, strict=False))
+        texts = [
+            cell for cell in row if cell and not cell.isdecimal() and not COLOUR.fullmatch(cell)
+        ]
+        numbers = [cell for cell in row if cell.isdecimal()]
+        first = " ".join(texts) if delimiter == " " else "".join(texts[:1])
+        name = next((cells[key] for key in _NAME_COLUMNS if cells.get(key) in texts), first)
+        value = next((cells[key] for key in _VALUE_COLUMNS if cells.get(key) in numbers), None)
+        keys = [cell.upper() for cell in row if COLOUR.fullmatch(cell)]
+        keys += [_colour(numbers[-3:])] if len(numbers) >= 3 else []
+        keys += [str(int(value or numbers[-1]))] if value or 0 < len(numbers) < 3 else []
+        if not (name and keys):
+            return {}
+        found |= dict.fromkeys(keys, name)
+    return found
 
 
 def _colour(levels: Sequence[str]) -> str:

@@ -11,8 +11,9 @@ from domains.discovery.pairing import Pair
 from domains.errors import InputError
 from domains.readers import annotations
 from domains.readers.joined import join
-from domains.readers.rasters import MOSAIC, File, digest_of_parts
+from domains.readers.rasters import MOSAIC, NO_CRS, File, digest_of_parts
 from domains.readers.scenes import Scene
+from domains.readers.vector_files import names_of
 from domains.readers.windows import stretch_between
 from domains.settings import LEAST_SCALE, MOST_SCALE
 
@@ -88,8 +89,9 @@ def _merged(files: list[File]) -> File:
     """Files of shapes as one. Their names may be their classes, so those are in its digest."""
     if len(files) == 1:
         return files[0]
-    names = [PurePosixPath(file.path.removesuffix("/gdb")).stem for file in files]
-    digest = hashlib.sha256(json.dumps([names, digest_of_parts(files)]).encode()).hexdigest()
+    digest = hashlib.sha256(
+        json.dumps([names_of(files), digest_of_parts(files)]).encode()
+    ).hexdigest()
     return _standing_for(files)._replace(digest=digest)
 
 
@@ -126,7 +128,7 @@ def _check_fit(image: File, mask: File, by_place: bool) -> None:
     """Refuse a mask that does not line up with its image."""
     ours, theirs = image.header, mask.header
     if theirs.driver == "footprints":
-        if not ours.transform:
+        if not ours.transform or ours.crs == NO_CRS:
             raise InputError(
                 f"{image.path} has no CRS to place {mask.path} by. Save it as a GeoTIFF with one, "
                 "or put a world file and a .prj beside it."

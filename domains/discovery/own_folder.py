@@ -6,7 +6,8 @@ from pathlib import PurePosixPath
 from domains.discovery import folders
 from domains.discovery.annotated import by_annotations
 from domains.discovery.folders import Kinds
-from domains.discovery.pairing import Groups, pairs_in
+from domains.discovery.overlaps import same_ground
+from domains.discovery.pairing import Groups, Pair, pairs_in
 from domains.errors import InputError
 from domains.readers import vector_files
 from domains.readers.digests import describe
@@ -31,7 +32,8 @@ def read_folder(root: str, paths: list[str], domain: Domain) -> tuple[Groups, Do
     if not (is_named or domain.images or domain.dates) and (dates := folders.dates_in(paths)):
         dated = domain.model_copy(update={"dates": dates})
         found = _pair(root, paths, dated)
-        if any(all(pair.others) for pair in pairs_in(found)):
+        whole = next((pair for pair in pairs_in(found) if all(pair.others)), None)
+        if whole and not _lie_apart(root, whole):
             return found, dated
     if not any(group.pairs or group.ambiguous or group.lone_masks for group in groups.values()):
         _refuse_other_format(root, paths, domain)
@@ -44,12 +46,13 @@ def read_folder(root: str, paths: list[str], domain: Domain) -> tuple[Groups, Do
     return groups, domain
 
 
-def with_stacks(root: str, paths: list[str]) -> list[str]:
-    """The paths, with one name for each scene that has a file for each band."""
+def with_stacks(root: str | None, paths: list[str]) -> list[str]:
+    """The paths under a root, with one name for each scene that has a file for each band."""
+    start = f"{root}/" if root else ""
 
     def headers(names: list[str]) -> dict[str, Header]:
-        files, _ = describe((f"{root}/{name}" for name in names), hashed=False)
-        return {path.removeprefix(f"{root}/"): file.header for path, file in files.items()}
+        files, _ = describe((start + name for name in names), hashed=False)
+        return {path.removeprefix(start): file.header for path, file in files.items()}
 
     return stacked(paths, headers)
 
@@ -66,6 +69,13 @@ def passed_over(paths: Sequence[str], groups: Groups) -> list[str]:
         return []
     first = others[0] + (f" and {len(others) - 1:,} more" if others[1:] else "")
     return [f"Pictures outside the image and mask folders are not read: {first}."]
+
+
+def _lie_apart(root: str, pair: Pair) -> bool:
+    """Whether two pictures show different ground, as those of the sites A and B do."""
+    files, _ = describe((f"{root}/{name}" for name in (pair.image, *pair.others)), hashed=False)
+    headers = [file.header for file in files.values()]
+    return all(header.transform for header in headers) and same_ground(headers) == [0, 1]
 
 
 def _pair(root: str, paths: list[str], domain: Domain) -> Groups:
@@ -86,6 +96,13 @@ def _pair(root: str, paths: list[str], domain: Domain) -> Groups:
             groups = _by(names, domain, kinds) if kinds.vectors else groups
         else:
             groups = folders.with_others(found, names, domain.image_patterns, kinds)
+    elif not domain.masks and any(p.by_place and kinds.is_vector(p.mask) for p in pairs_in(groups)):
+        # Shapes in other formats count too, but for the archive that a file was unpacked from.
+        stems = {PurePosixPath(path).stem for path in paths if kinds.is_vector(path)}
+        more = {
+            p for p in _vectors(root, paths, domain, kinds) if PurePosixPath(p).stem not in stems
+        }
+        groups = _by(names, domain, kinds._replace(vectors=more)) if more else groups
     return groups
 
 
@@ -93,9 +110,7 @@ def _by(paths: list[str], domain: Domain, kinds: Kinds) -> Groups:
     if not (domain.image_patterns or domain.masks):
         return folders.by_names(paths, kinds)
     first, *_ = *domain.image_patterns, "**"
-    groups = folders.by_patterns(
-        paths, first, domain.masks or folders.masks_in(paths, kinds), kinds
-    )
+    groups = folders.by_patterns(paths, first, domain.masks, kinds)
     return folders.with_others(groups, paths, domain.image_patterns, kinds)
 
 

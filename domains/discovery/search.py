@@ -39,7 +39,14 @@ class SceneSearch:
     def scenes(self, name: str) -> list[Scene]:
         """The usable scenes of the split `name`, drawn from others if it has no folder."""
         shares = None
-        if None in self.groups:
+        if self.layout.domain.adds_to:
+            if name != "train" or not (group := self.groups.get(None) or self.groups.get(name)):
+                return []
+            if others := sorted(filter(None, self.groups.keys() - {name})):
+                self.notes[name].append(
+                    f"As it has `adds_to`, these are not read: {some_of(others)}."
+                )
+        elif None in self.groups:
             group, shares = self.groups[None], holdout.THREE_WAY
         elif name != "test" and "train" in self.groups and "val" not in self.groups:
             group, shares = self.groups["train"], holdout.TWO_WAY
@@ -64,10 +71,11 @@ class SceneSearch:
         if not (shares and by_blocks):
             return list(scenes.values())
         self.notes[name].append("Too few scenes to hold any out, so they are split by blocks.")
+        keys = self._block_keys(scenes)
         return [
             scene._replace(region=block)
-            for key, scene in scenes.items()
-            for split, block in holdout.split_blocks(key.key, scene.region, shares, self.seed)
+            for key, scene in zip(keys, scenes.values(), strict=True)
+            for split, block in holdout.split_blocks(key, scene.region, shares, self.seed)
             if split == name
         ]
 
@@ -109,6 +117,20 @@ class SceneSearch:
                 f"{root}{left[0]} and the other scenes lie off their labels. Check the CRSs."
             )
         return [pair for pair in pairs if reached[pair]]
+
+    def _block_keys(self, scenes: dict[Pair, Scene]) -> list[str]:
+        """What each scene's blocks are drawn by. Two of one ground have theirs drawn alike."""
+        keys, domain = [pair.key for pair in scenes], self.layout.domain
+        images = [scene.image for scene in scenes.values() if scene.image]
+        judged = domain.format == "folder" and not domain.may_overlap
+        if not judged or overlaps.same_ground([image.header for image in images]) != [0, 0]:
+            return keys
+        if images[0].header.lies_off(images[1].header):
+            raise InputError(
+                f"{images[0].path} and {images[1].path} overlap so much that no ground can be held "
+                "out. Keep one, name them as `dates`, or set `may_overlap: true`."
+            )
+        return keys[:1] * 2
 
     def _draw(self, pairs: list[Pair], shares: holdout.Shares) -> list[str]:
         """Each pair's split. Scenes that cover the same ground are drawn as one."""

@@ -41,6 +41,7 @@ def search_splits(
 ) -> tuple[dict[str, Split], list[str]]:
     """As `find_splits`, but returns the usable scenes and a list of problems with the others."""
     domain.check(classes)
+    wanted = {"train"}.intersection(wanted) if domain.adds_to else wanted
     if domain.format in GENERATED:
         return {name: _generated(domain, classes, name) for name in SPLITS if name in wanted}, []
     search = SceneSearch(find_layout(domain, classes, wanted), data_seed)
@@ -107,7 +108,9 @@ def _shared_scenes(scenes: dict[str, list[Scene]]) -> list[str]:
     first: dict[tuple[str, Window], tuple[str, str]] = {}
     problems = []
     for name, found in scenes.items():
-        for image, region in ((scene.image, scene.region) for scene in found if scene.image):
+        images = ((scene.image, scene.region) for scene in found if scene.image)
+        dated = ((i.parts if i.header.dates > 1 else (i,), region) for i, region in images)
+        for image, region in ((image, region) for some, region in dated for image in some):
             split, path = first.setdefault((image.digest, region), (name, image.path))
             if split != name:
                 problems.append(

@@ -71,7 +71,7 @@ def take_census(
             _count_split(census, split, cut, findings, threads, progress)
     except InputError as error:
         census.problems.append(str(error))
-    if "test" not in census.splits and not census.problems:
+    if "test" not in census.splits and not (census.problems or domain.adds_to):
         census.notes.append("There is no labelled test split: add one, or set `score_on: val`.")
     if census.counts and not census.problems:
         totals = {name: sum(c.pixels[name] for c in census.counts.values()) for name in classes}

@@ -17,10 +17,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from domains.discovery import folders
+from domains.discovery.overlaps import same_ground
 from domains.discovery.own_folder import read_folder, with_stacks
 from domains.discovery.pairing import MASK_WORDS, Groups, pairs_in
 from domains.errors import InputError
 from domains.inspection.looks import Look, look_at
+from domains.readers import vector_files
 from domains.readers.side_files import side_files
 from domains.readers.stacks import without_bands
 from domains.settings import Domain
@@ -28,10 +30,11 @@ from domains.settings import Domain
 _SEEDS, _SIBLINGS, _RELATIONS, _EXAMPLES, _SERIES, _OFFERED = 24, 8, 24, 3, 8, 4
 _AS_MANY = 0.75  # of the most pairs that any reading gives
 _TOKEN = re.compile(r"[^\W\d_]+|\d+|.")
-_NO_CLASSES = re.compile(r"inst|object|panopt|bound|edge|contour|dist|weight|valid_|cloud", re.I)
+_NO_CLASSES = re.compile(
+    r"inst|object|panopt|bound|edge|contour|dist|weight|valid_|cloud|pred|guess", re.I
+)
 _FOR_THE_EYE = re.compile(r"preview|overlay|thumb|vis|viz|quick|blend", re.I)
-_AREA = re.compile(r"(?i)(?:^|[\W_])(?:aoi|roi|area|extent|boundary|bounds|outline)\.\w+$")
-_YEAR = re.compile(r"(?:19|20)\d\d")
+_DATES = {"pre", "post", "before", "after"}
 
 
 class Reading(NamedTuple):
@@ -55,19 +58,26 @@ class _Guesser:
         self.folder, self.root, self.paths = folder, str(folder.absolute()), paths
         self.kinds = folders.Kinds(placed=side_files(paths, paths).keys())
         self.look = cache(lambda path: look_at(f"{self.root}/{path}"))
-        vectors = list(filter(self.kinds.is_vector, paths))
-        areas = list(filter(_AREA.search, vectors))
-        self.area = {"area": areas[0]} if len(areas) == 1 < len(vectors) else {}
+        areas = [path for path in paths if _is_area(path, self.kinds)]
+        self.area = {"area": areas[0]} if len(areas) == 1 else {}
 
     def readings(self) -> list[Reading]:
+        if self.area and not (found := self._readings()):  # the only shapes are the labels
+            self.area = {}
+        return found if self.area else self._readings()
+
+    def _readings(self) -> list[Reading]:
         usual = self._try({})
         names = with_stacks(self.root, self.paths)
         pictures = list(filter(self.kinds.is_picture, names))
         pictures += [name for name in names if name.lower().endswith(folders.ARRAY_SUFFIXES)]
-        if usual and not self.kinds.is_picture(usual.examples[0][1]):  # shapes, or annotations
-            alike = self._are_alike(usual) or not self.kinds.is_vector(usual.examples[0][1])
-            narrowed = (self._try({"images": glob}) for glob in self._series(pictures))
-            return [usual] if alike else self._ranked(list(filter(None, narrowed))) or [usual]
+        if usual and not self.kinds.is_picture(labels := usual.examples[0][1]):
+            series = self._series(pictures) if self.kinds.is_vector(labels) else {}
+            has_own = len({labels for _, labels in usual.examples}) > 1 and self._are_alike(usual)
+            if has_own or "dates" in usual.keys or not self._are_rivals(series, usual):
+                return [usual]
+            narrowed = (self._try({"images": glob}) for glob in series)
+            return self._with_dates(self._ranked(list(filter(None, narrowed)))) or [usual]
         globs = list(self._by_names(pictures)) or list(self._by_place(pictures))
         tried = (self._try({"images": images, "masks": masks}) for images, masks in globs)
         found = self._with_dates(self._ranked(list(filter(None, tried))))
@@ -90,11 +100,30 @@ class _Guesser:
 
     def _by_names(self, pictures: list[str]) -> Iterator[tuple[str, str]]:
         """Globs of images and of their masks, among those of files whose names pair."""
-        for (one, other), examples in _relations(pictures).items():
-            if self._labels(examples):
-                yield one, other
-            elif self._labels([example[::-1] for example in examples]):
-                yield other, one
+        by_word = _by_word(pictures)
+        for globs, examples in _relations(pictures, by_word).items():
+            for step in (1, -1):
+                pairs = [(example[::step][0], example[::step][1]) for example in examples]
+                if self._labels(pairs) and not self._has_closer(*pairs[0], by_word):
+                    yield globs[::step][0], globs[::step][1]
+
+    def _has_closer(self, image: str, mask: str, by_word: dict[str, list[str]]) -> bool:
+        """Whether another photograph's name has more of the mask's, as that of its own city."""
+        own, shared = (set(_words(_stem(path), True)) for path in (mask, image))
+        shared &= own
+        near = min((by_word[word] for word in shared), key=len, default=[])
+        for other in (path for path in near if path != mask and not _FOR_THE_EYE.search(path)):
+            more = set(_words(_stem(other), True)) & own
+            is_closer = more > shared and more - shared - _DATES
+            if is_closer and (look := self.look(other)) and not look.is_flat:
+                return True
+        return False
+
+    def _are_rivals(self, series: dict[str, str], usual: Reading) -> bool:
+        """Whether pictures that shapes would all label are of different kinds, or of one ground."""
+        looks = list(filter(None, map(self.look, series.values())))
+        is_shared = len(set(same_ground([look.header for look in looks]))) < len(looks)
+        return bool(looks[1:]) and (is_shared or not self._are_alike(usual))
 
     def _by_place(self, pictures: list[str]) -> Iterator[tuple[str, str]]:
         series = self._series(pictures)
@@ -134,6 +163,7 @@ class _Guesser:
         looks = self._looks(usual.examples)
         return (
             other.by_name > usual.by_name
+            or _says_no_classes(usual) > _says_no_classes(other)
             or not (self._are_alike(usual) and any(mask.is_flat for _, mask in looks))
             or (other.pairs >= usual.pairs and len(other.unpaired) < len(usual.unpaired))
         )
@@ -164,30 +194,49 @@ class _Guesser:
 
     def _with_dates(self, ranked: list[Reading]) -> list[Reading]:
         """Add the reading in which two kinds of picture, with the same masks, are one scene."""
-        masks = ranked[0].keys["masks"] if ranked else None
-        alike = [r for r in ranked if r.keys["masks"] == masks]
+        masks = ranked[0].keys.get("masks") if ranked else None
+        alike = [r for r in ranked if r.keys.get("masks") == masks]
         alike = [r for r in alike if not _FOR_THE_EYE.search(r.keys["images"])]
+        alike = [r for r in alike if (look := self.look(r.examples[0][0])) and not look.is_flat]
         for one, other in combinations(alike, 2):
             globs = one.keys["images"], other.keys["images"]
             looks = filter(None, (self.look(each.examples[0][0]) for each in (one, other)))
             same = len({(look.header.data_bands, look.header.value_type) for look in looks}) == 1
-            dates = _in_time_order(globs, "change" in str(masks).lower()) if same else None
+            dates = _in_time_order(globs, "change" in one.examples[0][1].lower()) if same else None
             keys = {"dates": dates or tuple(sorted(globs))} if same else {"images": globs}
-            if joined := self._try(keys | {"masks": masks}):
+            if joined := self._try(keys | ({"masks": masks} if masks else {})):
                 return [joined, *ranked] if dates else [*ranked, joined]
         return ranked
 
 
-def _relations(pictures: list[str]) -> dict[tuple[str, str], list[tuple[str, str]]]:
+def _is_area(path: str, kinds: folders.Kinds) -> bool:
+    has_shapes = kinds.is_vector(path) or path.lower().endswith((".kml", ".kmz", ".zip", ".gml"))
+    return has_shapes and bool(vector_files.AREA.fullmatch(_stem(path)))
+
+
+def _says_no_classes(reading: Reading) -> bool:
+    return bool(_NO_CLASSES.search(posixpath.dirname(reading.examples[0][1])))
+
+
+def _by_word(pictures: list[str]) -> dict[str, list[str]]:
+    found = defaultdict(list)
+    for path in pictures:
+        for word in set(_words(_stem(path), True)):
+            found[word].append(path)
+    return found
+
+
+def _relations(
+    pictures: list[str], by_word: dict[str, list[str]]
+) -> dict[tuple[str, str], list[tuple[str, str]]]:
     """The pairs of globs that most often match files which belong together, with examples."""
     words = {
         path: set(_words(posixpath.splitext(without_bands(path))[0], True)) for path in pictures
     }
     counts = Counter(word for own in words.values() for word in own)
-    by_word = defaultdict(list)
+    by_folder, names = defaultdict(list), Counter(map(posixpath.basename, pictures))
     for path in pictures:
-        for word in set(_words(_stem(path), True)):
-            by_word[word].append(path)
+        by_folder[posixpath.dirname(path)].append(path)
 
     def weight(some: set[str]) -> float:
         return sum(math.log(2 * len(pictures) / counts[word]) for word in some)
@@ -203,6 +252,13 @@ def _relations(pictures: list[str]) -> dict[tuple[str, str], list[tuple[str, str
         for example in (sorted((seed, other)) for other in kinds.values()):
             if globs := _globs(*example):
                 found[globs].append((example[0], example[1]))
+        # A folder for each scene, whose files have the same names in each.
+        beside = [p for p in by_folder[posixpath.dirname(seed)] if names[posixpath.basename(p)] > 2]
+        for one, other in combinations(beside, 2) if len(beside) <= _SIBLINGS else ():
+            if not (_stem(one).isdecimal() or _stem(other).isdecimal()):
+                found[f"**/{posixpath.basename(one)}", f"**/{posixpath.basename(other)}"] += [
+                    (one, other)
+                ]
     return dict(sorted(found.items(), key=lambda item: -len(item[1]))[:_RELATIONS])
 
 
@@ -245,7 +301,7 @@ def _in_time_order(globs: tuple[str, str], of_change: bool) -> tuple[str, str] |
     """The globs, the earlier first, if they are named as dates are."""
     for first, last in (globs, globs[::-1]):
         early, late = set(_words(first)) - set(_words(last)), set(_words(last)) - set(_words(first))
-        years = [max(filter(_YEAR.fullmatch, words), default="") for words in (early, late)]
+        years = [max(filter(folders.YEAR.fullmatch, words), default="") for words in (early, late)]
         named = any(one in early and other in late for one, other in folders.DATE_WORDS)
         if named or (of_change and "" < years[0] < years[1]):
             return first, last

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import product
 from statistics import median_low
 from typing import Any
 
@@ -29,7 +30,10 @@ from domains.storage.files import list_files, locate
 MAX_VALUES = 200  # Masks with more were smoothed, or are not masks.
 _JPEG_SPREAD = 64
 _USUAL_WIDTH = 5.0
-_CLASS_FIELD, _MOST_NAMES = re.compile("class|kind|type|label|categ|cover|use|crop", re.I), 40
+# The words of a field's name that say it holds classes, the surest first.
+_CLASS_WORDS = ("class", "classname", "label", "category", "landcover", "landuse", "lulc", "cover")
+_KIND_WORDS = ("crop", "use", "kind", "type")
+_MOST_NAMES, _MOST_FILES = 40, 12
 
 # Pixels by their number and their colour, of which a mask may have one or both.
 Tally = Counter[tuple[float | None, int | None]]
@@ -94,25 +98,26 @@ def _name_shapes(found: Survey, masks: list[File]) -> None:
     """Take classes from a field that is named for them, or from the names of files or layers."""
     import shapely
 
-    from domains.readers.footprints import are_tiles, tables_of, text_fields
+    from domains.readers.footprints import are_tiles, class_fields, tables_of
 
     layers = [each for mask in masks for each in tables_of(mask, None)]
     tables, keys = [table for _, table in layers if len(table.shapes)], dict[str, object]()
-    fields, has_layers = list(map(text_fields, tables)), len(dict(layers)) < len(layers)
-    for name in filter(_CLASS_FIELD.search, fields[0] if fields and not has_layers else ()):
-        values = sorted({value for each in fields for value in each.get(name, ())})
-        if 1 < len(values) <= _MOST_NAMES and all(name in each for each in fields):
+    names, has_layers = (
+        list(dict.fromkeys(t.name for _, t in layers)),
+        len(dict(layers)) < len(layers),
+    )
+    is_merged = len(layers) > len(masks) and len(names) <= _MOST_FILES
+    found.names = names if has_layers or (is_merged and not are_tiles(names)) else []
+    fields = [class_fields(table, _MOST_NAMES) for table in tables if not has_layers]
+    shared = [name for name in fields[0] if all(name in each for each in fields)] if fields else []
+    for word, name in product((*_CLASS_WORDS, *_KIND_WORDS), shared):
+        values = sorted({value for each in fields for value in each[name]}, key=natural_order)
+        if word not in re.findall("[a-z]+", name.lower()) or not 1 < len(values) <= _MOST_NAMES:
+            continue
+        if keys or (found.names and word in _KIND_WORDS):
+            found.others += ({"attribute": name},) * (name != keys.get("attribute"))
+        else:
             keys["attribute"], found.names = name, values
-            break
-    names = list(dict.fromkeys(table.name for _, table in layers))
-    if has_layers or not (found.names or len(masks) > 1 or are_tiles(names)):
-        # Files that lie on the same ground are classes, and those side by side are districts.
-        boxes = [shapely.box(*shapely.total_bounds(table.shapes)) for table in tables]
-        holding = shapely.STRtree(boxes).query(shapely.centroid(boxes), "intersects")
-        is_apart = (holding[0] == holding[1]).all()
-        in_one_crs = len({table.crs for table in tables}) == 1
-        is_district = is_apart and in_one_crs and not has_layers
-        found.names = [] if is_district or len(names) > _MOST_NAMES else names
     if any((shapely.get_dimensions(table.shapes) == n).any() for table in tables for n in (0, 1)):
         keys["width"] = _USUAL_WIDTH
     found.domain = found.domain.model_copy(update=keys)

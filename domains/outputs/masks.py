@@ -1,27 +1,22 @@
-"""Predicted masks as files: a GeoTIFF georeferenced like its scene, or a palette PNG."""
+"""Predicted masks as files: a COG georeferenced like its scene, or a palette PNG."""
 
 import colorsys
 import json
-import warnings
-import zlib
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import rasterio
 from PIL import Image, PngImagePlugin
 
 from domains import IGNORE
 from domains.errors import InputError
-from domains.readers.rasters import JOINED, MAX_WHOLE_PIXELS, File, Header, gdal_driver, open_gdal
+from domains.outputs.geotiffs import cog, georeferencing
+from domains.readers.rasters import MAX_WHOLE_PIXELS, File, Header, open_gdal
 from domains.readers.windows import Window
-from domains.storage import files
 from domains.storage.overwriting import BLANK_SEAL, SEAL_KEY, replacing
 
-TILE = 256
 Block = tuple[Window, np.ndarray]
 """A window of a mask and its pixels. It covers whole tiles, except at the scene's edge."""
 
@@ -35,41 +30,19 @@ def mask_suffix(scene: File) -> str:
     return ".tif" if huge or georeferencing(scene) else ".png"
 
 
-def georeferencing(scene: File) -> dict[str, Any]:
-    """A scene's georeferencing, as arguments to `rasterio.open`. Side files are read too."""
-    header = scene.header
-    if header.driver in JOINED:
-        return georeferencing(scene.parts[0])
-    if header.driver == "stack":
-        return georeferencing(max(scene.parts, key=lambda part: part.header.height))
-    if not (header.windowed or header.sides):
-        return {}
-    warnings.filterwarnings("ignore", category=rasterio.errors.NotGeoreferencedWarning)
-    driver = gdal_driver(scene.path, header)
-    # Side files, such as RPCs, are then sought by name, and not by listing a vast folder.
-    with (
-        rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="TRUE"),
-        open_gdal(scene.path, header)
-        if driver == "VRT"
-        else rasterio.open(files.gdal_name(scene.path), driver=driver) as dataset,
-    ):
-        points, their_crs = dataset.gcps
-        found = {
-            "crs": dataset.crs or their_crs or header.crs,
-            "transform": None if dataset.transform.is_identity else dataset.transform,
-            "gcps": points,
-            "rpcs": dataset.rpcs,
-        }
-    return {name: value for name, value in found.items() if value}
-
-
 def write_mask(
-    path: Path, scene: File, classes: Sequence[str], blocks: Iterable[Block], force: bool = False
+    path: Path,
+    scene: File,
+    classes: Sequence[str],
+    blocks: Iterable[Block],
+    force: bool = False,
+    tags: Mapping[str, str] | None = None,
 ) -> None:
     """Write a scene's mask from blocks of class numbers, with `IGNORE` where it has no data."""
+    tags = {SEAL_KEY: BLANK_SEAL, _CLASSES_TAG: json.dumps(classes), **(tags or {})}
     write = _write_tiff if path.suffix == ".tif" else _write_png
     with replacing(path, force) as draft:
-        write(draft, scene, classes, blocks)
+        write(draft, scene, class_colours(len(classes)), blocks, tags)
 
 
 @contextmanager
@@ -80,7 +53,9 @@ def open_mask(path: Path) -> Iterator[Any]:
 
 
 def is_mask(path: Path) -> bool:
-    """Whether `write_mask` made this file, even if it has been edited since."""
+    """Whether `predict` made this file, even if it has been edited since."""
+    if path.name.endswith(".probabilities.tif"):
+        return True
     try:
         with open_mask(path) as dataset:
             return _CLASSES_TAG in dataset.tags()
@@ -94,55 +69,23 @@ def class_colours(count: int) -> np.ndarray:
     return np.pad(np.multiply(hues, 255).astype(np.uint8), ((1, 256 - count), (0, 0)))
 
 
-def _write_png(path: Path, scene: File, classes: Sequence[str], blocks: Iterable[Block]) -> None:
+def _write_png(
+    path: Path, scene: File, colours: np.ndarray, blocks: Iterable[Block], tags: Mapping[str, str]
+) -> None:
     mask = np.empty(scene.header.whole.shape, np.uint8)
     for window, block in blocks:
         mask[window.slices] = block
     picture, notes = Image.fromarray(mask), PngImagePlugin.PngInfo()
-    picture.putpalette(class_colours(len(classes)).tobytes())
-    notes.add_text(SEAL_KEY, BLANK_SEAL)
-    notes.add_text(_CLASSES_TAG, json.dumps(classes))
+    picture.putpalette(colours.tobytes())
+    for key, text in tags.items():
+        notes.add_text(key, text)
     picture.save(path, "PNG", pnginfo=notes, transparency=IGNORE, compress_level=3)
 
 
-def _write_tiff(path: Path, scene: File, classes: Sequence[str], blocks: Iterable[Block]) -> None:
-    height, width = scene.header.whole.shape
-    profile = {"height": height, "width": width, "count": 1, "dtype": "uint8", "nodata": IGNORE}
-    layout = {"tiled": True, "blockxsize": TILE, "blockysize": TILE, "bigtiff": "IF_SAFER"}
-    profile |= layout | {"compress": "deflate"} | georeferencing(scene)
-    checksums: dict[Window, int] = {}
-
-    def write(window: Window, block: np.ndarray) -> None:
-        checksums[window] = zlib.crc32(np.ascontiguousarray(block).data)
-        dataset.write(block, 1, window=_extent(window))
-
-    with (
-        rasterio.open(files.gdal_name(str(path)), "w", "GTiff", **profile) as dataset,
-        ThreadPoolExecutor(1) as writer,
-    ):
-        dataset.write_colormap(1, dict(enumerate(class_colours(len(classes)).tolist())))
-        tags = {SEAL_KEY: BLANK_SEAL, _CLASSES_TAG: json.dumps(classes)}
-        writing = writer.submit(dataset.update_tags, **tags)
+def _write_tiff(
+    path: Path, scene: File, colours: np.ndarray, blocks: Iterable[Block], tags: Mapping[str, str]
+) -> None:
+    with cog(path, scene, tags, nodata=IGNORE) as (dataset, write):
+        dataset.write_colormap(1, dict(enumerate(colours.tolist())))
         for window, block in blocks:
-            writing.result()
-            writing = writer.submit(write, window, block)
-        writing.result()
-    if not _reads_back(path, checksums):
-        raise OSError("it did not read back as it was written")
-
-
-def _reads_back(path: Path, checksums: dict[Window, int]) -> bool:
-    """Whether the file reads back with these checksums.
-
-    GDAL only logs a write that fails as the file closes, as on a full disk.
-    """
-    try:
-        with open_gdal(str(path), Header("GTiff")) as dataset:
-            found = (zlib.crc32(dataset.read(1, window=_extent(part))) for part in checksums)
-            return list(found) == list(checksums.values())
-    except InputError:
-        return False
-
-
-def _extent(window: Window) -> tuple[tuple[int, int], ...]:
-    return (window.top, window.bottom), (window.left, window.right)
+            write(window, block)

@@ -95,7 +95,7 @@ def yolo_labels(image: File, text: File | None) -> File:
     header = Header(YOLO, *image.header.whole.shape)
     if text is None:
         return File(image.path, 0, "", header, parts=(image,))
-    return File(f"{text.path}#", text.size, text.digest, header, parts=(text,))
+    return File(text.path, text.size, text.digest, header, parts=(text,))
 
 
 def names_in(file: File) -> list[str]:

@@ -16,7 +16,7 @@ from domains.readers.side_files import side_files, with_side_files
 from domains.storage import files
 from domains.storage.cache import cache_folder
 
-_CACHE_NAME = "files-5.sqlite"  # The number rises whenever headers are read differently.
+_CACHE_NAME = "files-6.sqlite"  # The number rises whenever headers are read differently.
 
 
 def describe(paths: Iterable[str], hashed: bool = True) -> tuple[dict[str, File], list[str]]:

@@ -16,7 +16,7 @@ from rasterio.crs import CRS
 from domains.errors import InputError
 from domains.readers.placing import bounds_in, corners, grid_of, moved
 from domains.readers.rasters import File
-from domains.readers.vector_files import Table, read_tables, several_layers
+from domains.readers.vector_files import Table, is_no_class, names_of, read_tables, several_layers
 from domains.readers.windows import Window
 from domains.settings import Domain
 
@@ -136,7 +136,11 @@ def _projected(shapes: np.ndarray, crs: CRS, wanted: CRS) -> np.ndarray:
 def tables_of(file: File, layer: str | None) -> list[tuple[File, Table]]:
     """The layers of a file, or of each of the files that it stands for."""
     members = file.parts if file.parts and file.parts[0].path != file.path else (file,)
-    return [(member, table) for member in members for table in read_tables(member, layer)]
+    named = zip(members, names_of(members), strict=True)
+    found = [
+        (member, table) for member, name in named for table in read_tables(member, layer, name)
+    ]
+    return sorted(found, key=lambda each: not is_no_class(each[1].name))  # so that they hide none
 
 
 def are_tiles(names: Sequence[str]) -> bool:
@@ -179,13 +183,10 @@ def load(file: File, layer: str | None, attribute: str | None) -> Layer:
     return Layer(crs or CRS.from_epsg(4326), index, np.array(keys, "object"), has_lines, layers)
 
 
-def text_fields(table: Table) -> dict[str, set[str]]:
-    """The distinct values of each of a layer's fields that holds text."""
-    return {
-        name: set(map(_key, values))
-        for name, values in table.columns.items()
-        if any(isinstance(value, str) for value in values)
-    }
+def class_fields(table: Table, most: int) -> dict[str, set[str]]:
+    """The distinct values of each field that has at most so many."""
+    found = {name: set(map(_key, values.tolist())) for name, values in table.columns.items()}
+    return {name: keys for name, keys in found.items() if len(keys) <= most}
 
 
 def _key(value: Any) -> str:

@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from domains.errors import InputError
+from domains.readers.adjacent import read_tiles
 from domains.readers.joined import read_joined
-from domains.readers.rasters import JOINED, File, Header, looks_like_alpha, read_pixels
+from domains.readers.rasters import JOINED, TILES, File, Header, looks_like_alpha, read_pixels
 from domains.readers.windows import Window
 from domains.settings import Interval
 
@@ -47,6 +48,10 @@ class Imagery:
         each, bands, limits = header.bands // 2, self.bands, self.range
         if bands and max(bands) <= each:
             bands = (*bands, *(band + each for band in bands))
+        elif bands and bands[len(bands) // 2 :] != tuple(
+            b + each for b in bands[: len(bands) // 2]
+        ):
+            raise InputError(f"`bands` names band {max(bands)}, and each date has only {each}.")
         if limits and 1 < len(limits) == (len(bands or ()) or header.bands) // 2:
             limits *= 2
         return replace(self, bands=bands, range=limits)
@@ -73,6 +78,8 @@ class Imagery:
     def read_stored(self, file: File, window: Window) -> tuple[np.ndarray, np.ndarray | None]:
         """As `read`, with the values unscaled."""
         bands = self.bands_of(file)
+        if file.header.driver == TILES:
+            return read_tiles(file, window, len(bands), self.read_stored)
         if file.header.driver in JOINED:
             values, missing = read_joined(file, window, Imagery(nodata=self.nodata).read_stored)
             is_whole = missing is None or not missing.any()

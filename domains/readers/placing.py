@@ -10,10 +10,11 @@ from rasterio import warp
 from rasterio.transform import Affine
 
 from domains.errors import InputError
-from domains.readers.rasters import File, Header, Pixels, read_pixels
+from domains.readers.rasters import NO_CRS, File, Header, Pixels, read_pixels
 from domains.readers.windows import Window
 
 _MOST_PIXELS = 2**28  # of a label raster, under one window
+_ANY_CRS = "EPSG:3857"
 
 
 class Under(NamedTuple):
@@ -51,6 +52,8 @@ def corners(header: Header, window: Window) -> np.ndarray:
 def bounds_in(crs: object, header: Header, window: Window) -> tuple[float, float, float, float]:
     """The west, south, east and north of a window, in another CRS."""
     places = corners(header, window)
+    if crs == header.crs == NO_CRS:
+        return (*places.min(0), *places.max(0))
     west, south, east, north = warp.transform_bounds(
         header.crs, crs, *places.min(0), *places.max(0)
     )
@@ -117,14 +120,14 @@ def pixels_under(mask: File, image: File, window: Window) -> Under | None:
     if np.prod(source.shape) > _MOST_PIXELS:
         raise InputError(f"{mask.path} is far finer than {image.path}. Save it with larger pixels.")
     # Each pixel's own number is warped, so that colours and palettes need no care.
-    places = np.full(window.shape, -1, np.int32)
+    places, is_local = np.full(window.shape, -1, np.int32), mask.header.crs == NO_CRS
     warp.reproject(
         np.arange(np.prod(source.shape), dtype=np.int32).reshape(source.shape),
         places,
         src_transform=grid_of(mask.header, source),
-        src_crs=mask.header.crs,
+        src_crs=_ANY_CRS if is_local else mask.header.crs,
         dst_transform=grid_of(image.header, window),
-        dst_crs=image.header.crs,
+        dst_crs=_ANY_CRS if is_local else image.header.crs,
         dst_nodata=-1,
         tolerance=0,
     )

@@ -30,6 +30,10 @@ JOINED = "joined whole", "joined"
 MOSAIC = "mosaic whole", "mosaic"
 """The drivers of several pictures' bands, and of label rasters side by side. The second of each is
 for parts that can all be read by windows."""
+NO_CRS = "unknown"
+"""The CRS of a picture that has only a world file. It can be laid only on another such."""
+TILES = "tiles"
+"""The driver of adjacent scenes that are read as one."""
 
 Image.MAX_IMAGE_PIXELS = None  # The limits above take its place, with an error that gives the fix.
 
@@ -39,7 +43,16 @@ _GDAL_OPTIONS = {
 }
 # Only the side files that a header names are in a fingerprint, so no other may be read.
 _NO_SIDE_FILES = {"GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR", "GDAL_PAM_ENABLED": "NO"}
-_WINDOWED = ("GTiff", "JP2OpenJPEG", "VRT", "footprints", "stack", JOINED[True], MOSAIC[True])
+_WINDOWED = (
+    "GTiff",
+    "JP2OpenJPEG",
+    "VRT",
+    "footprints",
+    "stack",
+    JOINED[True],
+    MOSAIC[True],
+    TILES,
+)
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _DRIVERS = {b"\x89PNG": "PNG", b"\xff\xd8": "JPEG", b"BM": "BMP", b"GIF": "GIF", b"RIFF": "WEBP"}
 _DRIVERS |= dict.fromkeys(_TIFF_STARTS, "GTiff")
@@ -127,6 +140,11 @@ class File(NamedTuple):
     """Gives the H×W×bands values, if they are on no disk. `path` is then only a name."""
     parts: tuple["File", ...] = ()
     """The files that it is made of: one for each band or date, a VRT's, or a shapefile's."""
+
+    @property
+    def side_paths(self) -> list[str]:
+        """The paths of its side files."""
+        return [f"{posixpath.dirname(self.path)}/{name}" for name in self.header.sides]
 
     @property
     def leaves(self) -> list["File"]:
@@ -377,7 +395,7 @@ def gdal_header(path: str, opened: Header) -> Header:
 
 
 def _gdal_pixels(file: File, window: Window) -> Pixels:
-    header, extent = file.header, ((window.top, window.bottom), (window.left, window.right))
+    header, extent = file.header, window.extent
     values = np.empty((*window.shape, header.bands), header.dtype)
     header = header if header.masked else header._replace(sides=())
     with open_gdal(file.path, header, window) as dataset:

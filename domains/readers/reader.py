@@ -19,7 +19,7 @@ from domains.readers.imagery import Imagery
 from domains.readers.labels import Decoded, LabelMap
 from domains.readers.profile import profile_of, stored_levels
 from domains.readers.rasters import File, read_pixels
-from domains.readers.scenes import Scene, Split
+from domains.readers.scenes import GoneSplit, Scene, Split
 from domains.readers.windows import Window, Zoom
 from domains.storage import files
 from domains.storage.overwriting import is_unedited
@@ -89,6 +89,8 @@ class Reader:
     def __init__(self, split: Split) -> None:
         domain = split.domain
         self.split, self.scale = split, domain.scale
+        if isinstance(split, GoneSplit):
+            raise InputError(f"{domain.path} has gone, and so have its patches. Restore it.")
         if domain.path:
             files.locate(domain.path)
         if split.name != "train":
@@ -184,6 +186,8 @@ class Reader:
             "patches": patches,
             "bands": split.bands,
             "band_numbers": self.imagery.bands,
+            "dates": split.dates,
+            "file_bytes": split.size_in_bytes,
             "moved": findings.moved,
             "range": self.value_range,
             "notes": self.notes(findings.moved, seen),
@@ -262,7 +266,7 @@ class Reader:
 
             decoded[0][outside(self.split.area, image, window)] = IGNORE
         elif touched is not None:
-            self._touched[scene.name].add(touched)
+            self._touched["a block of " * scene.is_block + scene.name].add(touched)
         return decoded
 
     def _warp(self, mask: File, image: File, window: Window) -> Decoded:

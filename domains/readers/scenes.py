@@ -2,9 +2,9 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 from domains.readers.rasters import File
 from domains.readers.windows import Window, Zoom
@@ -74,7 +74,7 @@ class Split:
     def fingerprint(self) -> str:
         """A digest of all that decides the decoded pixels and labels, and of nothing else."""
         # A dataset of the user's is known by its pixels, and not by the code that gives them.
-        unread = {"name", "path", "stride", "splits", "may_overlap", "unpaired"}
+        unread = {"name", "path", "stride", "splits", "may_overlap", "unpaired", "adds_to"}
         unread |= {"format"} if self.domain.code else set()
         content: list[object] = [
             LOGIC_VERSION,
@@ -88,3 +88,33 @@ class Split:
         read = (*self.files, *(image for image, _ in self.range_from))
         content += filter(None, (leaf.header.side_digest for file in read for leaf in file.leaves))
         return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class GoneSplit(Split):
+    """A split whose files have been deleted. Its patches are stored, with these `facts`."""
+
+    known: str = ""
+    facts: Any = field(default=None, compare=False)
+
+    @classmethod
+    def of(
+        cls, name: str, domain: Domain, classes: tuple[str, ...], fingerprint: str, facts: Any
+    ) -> Self:
+        """From what the stage that decoded it recorded."""
+        return cls(name, domain, classes, facts["bands"], (), known=fingerprint, facts=facts)
+
+    @property
+    def dates(self) -> int:
+        """As it had."""
+        return self.facts.get("dates", 1)
+
+    @property
+    def size_in_bytes(self) -> int:
+        """As it had, if that was recorded."""
+        return self.facts.get("file_bytes", 0)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """As it had."""
+        return self.known

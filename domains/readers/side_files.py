@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 from domains.errors import InputError
 from domains.readers import tags
-from domains.readers.rasters import Header, gdal_driver, gdal_header, open_gdal
+from domains.readers.rasters import NO_CRS, Header, gdal_driver, gdal_header, open_gdal
 from domains.storage import files
 
 _WORLD_FILES = {
@@ -59,8 +59,8 @@ def with_side_files(path: str, header: Header, sides: Collection[str]) -> Header
             raise InputError(f"{mask} is no TIFF. Remove it.")
     alone = header if header.driver == driver else gdal_header(path, Header(driver))
     full = gdal_header(path, Header(driver, sides=names))
-    for side in (side for side in sides if side.lower().endswith(".prj") and not full.crs):
-        full = _in_crs(path, full, side)
+    if not full.crs:
+        full = _in_crs(path, full, next((s for s in sides if s.lower().endswith(".prj")), None))
     added = {key: getattr(full, key) for key in _ADDED if getattr(full, key) != getattr(alone, key)}
     if not added:
         return header._replace(sides=names)
@@ -69,21 +69,21 @@ def with_side_files(path: str, header: Header, sides: Collection[str]) -> Header
     return header._replace(sides=names, side_digest=hashlib.sha256(facts).hexdigest())
 
 
-def _in_crs(path: str, header: Header, side: str) -> Header:
+def _in_crs(path: str, header: Header, side: str | None) -> Header:
     """GDAL reads a `.prj` only for other formats, though tools write one for these too."""
     from rasterio.crs import CRS
 
-    with open_gdal(path, header) as dataset, files.open_file(side) as stream:
-        if dataset.transform.is_identity:
-            return header
-        try:
+    with open_gdal(path, header) as dataset:
+        grid = dataset.transform
+    if grid.is_identity or not side:
+        return (
+            header if grid.is_identity else header._replace(crs=NO_CRS, transform=tuple(grid)[:6])
+        )
+    try:
+        with files.open_file(side) as stream:
             crs = CRS.from_wkt(stream.read(2**16).decode("utf-8-sig").strip())
-        except ValueError as error:
-            raise InputError(f"{side} holds no CRS ({error}). Export it again.") from error
-        sides = {"height": header.height, "width": header.width}
-        placed = SimpleNamespace(crs=crs, transform=dataset.transform, **sides)
-    return header._replace(
-        crs=crs.to_string(),
-        transform=tuple(placed.transform)[:6],
-        resolution=tags.ground_resolution(placed),
-    )
+    except ValueError as error:
+        raise InputError(f"{side} holds no CRS ({error}). Export it again.") from error
+    placed = SimpleNamespace(crs=crs, transform=grid, height=header.height, width=header.width)
+    resolution = tags.ground_resolution(placed)
+    return header._replace(crs=crs.to_string(), transform=tuple(grid)[:6], resolution=resolution)

@@ -10,7 +10,7 @@ import shutil
 import tempfile
 import warnings
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -25,6 +25,12 @@ SUFFIXES = (".geojson", ".gpkg", ".shp", ".fgb", ".parquet", ".geoparquet")
 BESIDE_A_SHAPEFILE = (".shx", ".dbf", ".prj", ".cpg")
 GEODATABASE = ".gdb/gdb"
 """The end of the path of the file that stands for such a folder."""
+AREA = re.compile(
+    r"(?i)(?:.*[\W_])?(?:aoi|roi|study[\W_]?area|area[\W_]of[\W_]interest)(?:[\W_].*)?"
+    r"|area|extent|boundary|bounds|outline"
+)
+"""The name of a file or a layer that says where labels were drawn."""
+_INDEX = re.compile(r"(?i)(?:tiles?[\W_]?)?(?:index|grid)|tiles")
 MOST_UNPACKED = 2**34
 
 _STARTS = {
@@ -62,12 +68,23 @@ def holds_shapes(path: str) -> bool:
     return path.lower().endswith(GEODATABASE) or bool(_suffix_for(start))
 
 
-def read_tables(file: File, layer: str | None) -> list[Table]:
-    """The layer of this name, or with None, every layer that has shapes."""
+def is_no_class(name: str) -> bool:
+    """Whether a file or a layer is named as an area of interest or an index of tiles is."""
+    return bool(AREA.fullmatch(name) or _INDEX.fullmatch(name))
+
+
+def names_of(files: Sequence[File]) -> list[str]:
+    """Each file's stem, or if those are all the same, its folder's name."""
+    paths = [Path(file.path.removesuffix("/gdb")) for file in files]
+    is_same = len(paths) > len({path.stem for path in paths}) == 1
+    return [path.parent.name if is_same else path.stem for path in paths]
+
+
+def read_tables(file: File, layer: str | None, stem: str) -> list[Table]:
+    """The layer of this name, or with None, every layer that has shapes. One is named `stem`."""
     from shapely.errors import ShapelyError
 
     warnings.filterwarnings("ignore", ".*non conformant file extension", RuntimeWarning)
-    stem = Path(file.path.removesuffix("/gdb")).stem
     try:
         with tempfile.TemporaryDirectory() as folder, files.open_file(file.path) as stream:
             if stream.peek(4).startswith(b"PAR1"):

@@ -1,6 +1,7 @@
 """Rectangles of pixels, and resampling one window of a scene at a time."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -33,6 +34,21 @@ class Window(NamedTuple):
     def slices(self) -> tuple[slice, slice]:
         """The row and column slices that cut this window out of an array."""
         return slice(self.top, self.bottom), slice(self.left, self.right)
+
+    @property
+    def extent(self) -> tuple[tuple[int, int], tuple[int, int]]:
+        """The rows and the columns, as rasterio takes them."""
+        return (self.top, self.bottom), (self.left, self.right)
+
+    @classmethod
+    def around(cls, windows: Sequence["Window"]) -> "Window":
+        """The least window that covers all of these."""
+        tops, lefts, bottoms, rights = zip(*windows, strict=True)
+        return cls(min(tops), min(lefts), max(bottoms), max(rights))
+
+    def within(self, other: "Window") -> "Window":
+        """The part that it shares with one that it overlaps."""
+        return Window(*map(max, self[:2], other[:2]), *map(min, self[2:], other[2:]))
 
     def overlaps(self, other: "Window") -> bool:
         """Whether the two have a pixel in common."""

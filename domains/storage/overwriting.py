@@ -38,11 +38,11 @@ def is_sealed(content: bytes | mmap.mmap) -> bool:
     return content[place] == seal
 
 
-def is_unedited(path: Path) -> bool:
-    """Whether keepseg wrote this file, and nothing has changed it since."""
+def is_unedited(path: Path, holding: str = "") -> bool:
+    """Whether keepseg wrote this file, nothing has changed it since, and it holds this text."""
     try:
         with _mapped(path) as content:
-            return is_sealed(content)
+            return content.find(holding.encode()) >= 0 and is_sealed(content)
     except (OSError, ValueError):  # an empty file cannot be mapped
         return False
 
@@ -101,7 +101,8 @@ def replacing(path: Path, force: bool) -> Iterator[Path]:
     `refuse_losses` is checked again then, since the path may have been saved to meanwhile. A file
     written with no `BLANK_SEAL` counts as the user's from the start.
     """
-    draft = path.with_name(f".{uuid.uuid4().hex}.draft")
+    # GDAL opens a GeoPackage only by that suffix.
+    draft = path.with_name(f".{uuid.uuid4().hex}.draft" + ".gpkg" * (path.suffix == ".gpkg"))
     try:
         yield draft
         with _mapped(draft) as content:

@@ -1,5 +1,6 @@
 """Passes over a domain that learn nothing: scoring it, and scanning it for selection."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import batched, groupby
 
@@ -12,12 +13,13 @@ from domains import IGNORE
 from learning.batches.crops import pad
 from learning.batches.data import Batch, Example, Examples, Rows, stack
 from learning.evaluation.metrics import patch_scores
-from learning.evaluation.sliding import label_by_windows
+from learning.evaluation.sliding import Slider, label_by_windows
 from learning.models.network import Network, labels_of
 
 # Enough to repay a CPU for casting the weights, and to keep a GPU busy.
 _PIXELS_A_BATCH = {"cpu": 2**17, "cuda": 2**21}
 _QUEUED = 32
+THRESHOLDS = np.arange(1, 20) / 20
 
 Labelled = Iterator[tuple[Tensor, NDArray[np.uint8]]]
 """Batches of predicted classes, N×H×W, each with its true masks."""
@@ -51,7 +53,7 @@ def scan(
 
     def labelled() -> Labelled:
         network.module.eval()
-        for batch in _batches(network, (examples[row] for row in rows)):
+        for batch in batches_of(network, (examples[row] for row in rows)):
             logits, maps = network.with_features(network.standardise(batch.images))
             features.append(maps.mean((2, 3), dtype=torch.float32))
             yield labels_of(logits), batch.masks
@@ -65,9 +67,37 @@ def scan(
 @torch.no_grad()
 def predict(network: Network, example: Example) -> NDArray[np.uint8]:
     """The predicted class of each pixel of one example, H×W."""
-    ((labels, _),) = _labelled(network, [example])
-    height, width = example[1].shape
-    return labels[0, :height, :width].byte().cpu().numpy()
+    return next(predictions(network, [example]))
+
+
+@torch.no_grad()
+def predictions(network: Network, examples: Iterable[Example]) -> Iterator[NDArray[np.uint8]]:
+    """As `predict`, for each example in turn."""
+    shapes: deque[tuple[int, ...]] = deque()
+
+    def noted() -> Iterator[Example]:
+        for example in examples:
+            shapes.append(example[1].shape)
+            yield example
+
+    for labels, _ in _labelled(network, noted()):
+        for each in labels.byte().cpu().numpy():
+            height, width = shapes.popleft()
+            yield each[:height, :width]
+
+
+@torch.no_grad()
+def iou_by_threshold(network: Network, examples: Examples) -> NDArray[np.float64] | None:
+    """The second of two classes' IoU at each of `THRESHOLDS`. None if the truth has none of it."""
+    counts, slider = np.zeros((2, len(THRESHOLDS) + 1), np.int64), Slider(network, "symmetric")
+    for image, mask in map(examples.__getitem__, range(len(examples))):
+        chances = slider.logits_of(image)[0].sigmoid().cpu().numpy()
+        for number, row in enumerate(counts):
+            row += np.bincount(
+                np.searchsorted(THRESHOLDS, chances[mask == number]), minlength=len(row)
+            )
+    false, found = counts[:, :0:-1].cumsum(1)[:, ::-1]
+    return found / (counts[1].sum() + false) if counts[1].any() else None
 
 
 def _labelled(network: Network, examples: Iterable[Example]) -> Labelled:
@@ -75,7 +105,7 @@ def _labelled(network: Network, examples: Iterable[Example]) -> Labelled:
     network.module.eval()
     for whole, some in groupby(examples, lambda example: network.takes(*example[1].shape)):
         if whole:
-            for batch in _batches(network, some):
+            for batch in batches_of(network, some):
                 yield labels_of(network(network.standardise(batch.images))), batch.masks
         else:
             yield from (
@@ -106,7 +136,7 @@ def _count(values: Tensor, bins: int) -> Tensor:
     return torch.bincount(values, minlength=bins)
 
 
-def _batches(network: Network, examples: Iterable[Example]) -> Iterator[Batch]:
+def batches_of(network: Network, examples: Iterable[Example]) -> Iterator[Batch]:
     """Runs of equal size, each example padded to sides that the model can take."""
     waiting: list[Example] = []
     for example in examples:

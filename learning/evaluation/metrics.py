@@ -8,6 +8,8 @@ from statistics import fmean
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+_RESAMPLINGS = 1000
+
 
 def class_iou(confusion: ArrayLike) -> NDArray[np.float64]:
     """IoU in [0, 1] by class, NaN for one in neither truth nor prediction. Takes stacks too."""
@@ -27,6 +29,41 @@ def score(confusion: ArrayLike) -> float:
     if not in_truth[1:].any():
         return math.nan
     return 100 * float(iou[1] if len(iou) == 2 else iou[in_truth].mean())
+
+
+def class_rates(confusion: ArrayLike) -> dict[str, list[float | None]]:
+    """Each class's precision, recall and F1 in percent, or None where one would be 0 over 0."""
+    counts = np.asarray(confusion)
+    predicted, true = counts.sum(0), counts.sum(1)
+    wholes = {"precision": predicted, "recall": true, "f1": (predicted + true) / 2}
+    return {
+        name: [
+            100 * hit / n if n else None
+            for hit, n in zip(counts.diagonal().tolist(), whole.tolist(), strict=True)
+        ]
+        for name, whole in wholes.items()
+    }
+
+
+def resampled_changes(
+    old: NDArray[np.int64], new: NDArray[np.int64]
+) -> list[tuple[float, float] | None]:
+    """95% intervals of the change in the score, and then in each class's IoU.
+
+    `old` and `new` have a confusion matrix for each scene. Scenes are drawn alike for both.
+    """
+    scenes, classes = old.shape[:2]
+    rng, flat = np.random.default_rng(0), np.stack([old, new], 1).reshape(scenes, -1).astype(float)
+    changes = []
+    for _ in range(_RESAMPLINGS // 100 * (scenes > 1)):
+        drawn = rng.multinomial(scenes, np.full(scenes, 1 / scenes), 100) @ flat
+        for before, after in drawn.reshape(100, 2, classes, classes):
+            changes.append(
+                [score(after) - score(before), *100 * (class_iou(after) - class_iou(before))]
+            )
+    known = (column[~np.isnan(column)] for column in np.reshape(changes, (-1, 1 + classes)).T)
+    ends = (np.percentile(each, (2.5, 97.5)).tolist() if each.size else None for each in known)
+    return [each and (each[0], each[1]) for each in ends]
 
 
 def agreement(confusion: ArrayLike) -> float:

@@ -1,6 +1,7 @@
 """Overlapping windows through a network, blended into one map of logits a few rows at a time."""
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any, Self
@@ -55,6 +56,10 @@ class Axis:
         kept = (self.starts < stop) & (self.starts + self.reach > start)
         return Axis(self.starts[kept], self.weights[kept], self.side)
 
+    def from_start(self) -> "Axis":
+        """The same windows, counted from the first one's start."""
+        return Axis(self.starts - self.starts[0], self.weights, self.side)
+
 
 @dataclass(frozen=True)
 class Taps:
@@ -74,6 +79,10 @@ class Taps:
     def __getitem__(self, part: slice) -> "Taps":
         return Taps(self.low[part], self.high[part], self.share[part])
 
+    def less(self, origin: int) -> "Taps":
+        """The same taps, with the scaled pixels counted from `origin`."""
+        return Taps(self.low - origin, self.high - origin, self.share)
+
     def read(self, logits: Tensor, axis: int, origin: int) -> Tensor:
         """Interpolate along an axis whose first entry is scaled pixel `origin`."""
         first, count = int(self.low[0]) - origin, len(self.low)
@@ -88,10 +97,15 @@ class Taps:
 
 
 class Slider:
-    """Slides a network in evaluation mode over a scene. `fill` pads short windows (`np.pad`)."""
+    """Slides a network in evaluation mode over a scene. `fill` pads short windows (`np.pad`).
 
-    def __init__(self, network: Network, fill: Any = "constant") -> None:
-        self.network, self._fill = network, fill
+    Each window is also seen mirrored along each of `flips`' sets of axes.
+    """
+
+    def __init__(
+        self, network: Network, fill: Any = "constant", flips: Sequence[tuple[int, ...]] = ()
+    ) -> None:
+        self.network, self._fill, self._flips = network, fill, flips
         self.channels = 1 if network.classes == 2 else network.classes
         self._blanks: dict[tuple[int, ...], Tensor] = {}
 
@@ -123,6 +137,12 @@ class Slider:
             pending = total[:, final:]
             yield total[:, :final]
 
+    def logits_of(self, image: NDArray[Any]) -> Tensor:
+        """The channels×H×W logits of a frame: whole if the network takes it, or by windows."""
+        frame = image.shape[:2]
+        down, across = map(Axis.over, frame, self.network.window_for(*frame), [_OVERLAP] * 2)
+        return torch.cat(list(self.blend(Strips([image]), down, across)), 1)
+
     def _logits(self, windows: NDArray[Any], height: int, width: int) -> list[Tensor]:
         """Each window's logits. Windows of only zeros are alike, so the network sees just one."""
 
@@ -131,7 +151,12 @@ class Slider:
             if (rows, columns) != (height, width):
                 extra = ((0, 0), (0, height - rows), (0, width - columns), (0, 0))
                 batch = np.pad(batch, extra, self._fill)
-            return self.network(self.network.standardise(batch))[..., :rows, :columns]
+            logits = self.network(images := self.network.standardise(batch))
+            for axes in self._flips:
+                logits = logits + self.network(images.flip(axes)).flip(axes)
+            return (logits / (1 + len(self._flips)) if self._flips else logits)[
+                ..., :rows, :columns
+            ]
 
         filled = windows.reshape(len(windows), -1).max(1) > 0
         shape, blanks = windows.shape[1:], self._blanks  # which another thread may replace
@@ -144,16 +169,30 @@ class Slider:
 @torch.inference_mode()
 def label_by_windows(network: Network, image: NDArray[Any]) -> Tensor:
     """Predict H×W classes for an H×W×bands frame, even of a size that the network refuses."""
-    frame = image.shape[:2]
-    down, across = map(Axis.over, frame, network.window_for(*frame), [_OVERLAP] * 2)
-    strips = Slider(network, "symmetric").blend(Strips([image]), down, across)
-    return torch.cat([labels_of(strip[None])[0] for strip in strips])
+    return labels_of(Slider(network, "symmetric").logits_of(image)[None])[0]
+
+
+def decide(logits: Tensor, threshold: float = 0.5, probabilities: bool = False) -> NDArray[Any]:
+    """H×W classes from channels×H×W logits. Of two, the second needs over `threshold`.
+
+    With `probabilities` it is H×W×n floats: the class, and then each channel's probability.
+    """
+    line = math.log(threshold / (1 - threshold))
+    labels = labels_of((logits - line if line else logits)[None])
+    if not probabilities:
+        return labels[0].byte().cpu().numpy()
+    chances = logits.sigmoid() if len(logits) == 1 else logits.softmax(0)
+    return torch.cat([labels.float(), chances]).permute(1, 2, 0).cpu().numpy()
 
 
 @torch.inference_mode()
 def classify(
-    strips: Iterable[Tensor], rows: Taps, columns: Taps, left: int
-) -> Iterator[NDArray[np.uint8]]:
+    strips: Iterable[Tensor],
+    rows: Taps,
+    columns: Taps,
+    left: int,
+    decision: Callable[[Tensor], NDArray[Any]] = decide,
+) -> Iterator[NDArray[Any]]:
     """Resample strips of logits to the scene's stored size, and yield each pixel's class.
 
     The strips start at scaled column `left`.
@@ -167,7 +206,7 @@ def classify(
         step = max(1, _RESAMPLED_VALUES // (channels * max(width, len(columns.low))))
         for top in range(done, ready, step):
             part = rows[top : min(top + step, ready)].read(logits, 1, bottom - height)
-            yield labels_of(columns.read(part, 2, left)[None])[0].byte().cpu().numpy()
+            yield decision(columns.read(part, 2, left))
         done, above = ready, [logits[:, -1:].clone()]
 
 

@@ -1,6 +1,6 @@
 """Scoring experts on a split, with the router choosing for each scene."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from domains.readers.cells import cells_of_patch
 from domains.readers.scenes import Split
 from domains.readers.windows import Window, Zoom
 from learning.batches.data import Example, Examples, Rows
-from learning.evaluation.inference import confusion, predict
+from learning.evaluation.inference import confusion, predict, predictions
 from learning.experts.descriptors import describe
 from learning.experts.router import Choice, Chooser, Router
 from learning.models.network import Network
@@ -45,7 +45,9 @@ class Routed(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Some:
+class Some:
+    """These rows of some examples."""
+
     examples: Examples
     rows: Rows
 
@@ -80,6 +82,16 @@ def _view(cells: Iterable[NDArray[np.integer]], scenes: Rows) -> View:
     return View(torch.cat(described), torch.tensor([*map(len, described)]), torch.tensor(scenes))
 
 
+def route(router: Router, views: Mapping[float, View], zooms: Sequence[float]) -> list[Choice]:
+    """The router's choice for each scene. `views` and `zooms` are as for `score_routed`."""
+    chooser = Chooser(router)
+    seen = {zoom: view.descriptors.split(view.cells.tolist()) for zoom, view in views.items()}
+    return [
+        chooser.choose({domain: seen[zoom][scene] for domain, zoom in enumerate(zooms)})
+        for scene in range(len(seen[zooms[0]]))
+    ]
+
+
 def score_routed(
     router: Router,
     network_of: Callable[[int], Network],
@@ -94,17 +106,13 @@ def score_routed(
     has the scenes at each of those. The split is from the domain `own`, if from any.
     """
     chooser, scenes = Chooser(router), views[zooms[0]].scenes.numpy()
-    seen = {zoom: view.descriptors.split(view.cells.tolist()) for zoom, view in views.items()}
-    choices = [
-        chooser.choose({domain: seen[zoom][scene] for domain, zoom in enumerate(zooms)})
-        for scene in range(len(seen[zooms[0]]))
-    ]
+    choices = route(router, views, zooms)
     ways = [(choice.expert, zooms[choice.domain]) for choice in choices]
 
     @cache
     def counts(group: tuple[int, float], expert: int, zoom: float) -> NDArray[np.int64]:
         rows = np.flatnonzero(np.array([way == group for way in ways])[scenes])
-        return _confusion_at(zoom, network_of(expert), _Some(examples, rows))
+        return _confusion_at(zoom, network_of(expert), Some(examples, rows))
 
     groups, told = sorted(set(ways)), None
     routed = np.sum([counts(group, *group) for group in groups], axis=0)
@@ -124,7 +132,19 @@ def _confusion_at(zoom: float, network: Network, examples: Examples) -> NDArray[
     if zoom == 1:
         return confusion(network, examples)
     total = np.zeros((network.classes, network.classes), np.int64)
-    for image, mask in map(examples.__getitem__, range(len(examples))):
+    for row, labels in enumerate(labels_at(zoom, network, examples)):
+        counted = (mask := examples[row][1]) != IGNORE
+        np.add.at(total, (mask[counted], labels[counted]), 1)
+    return total
+
+
+def labels_at(zoom: float, network: Network, examples: Examples) -> Iterator[NDArray[np.uint8]]:
+    """Each example's predicted classes, when it is resized for the model and its answer back."""
+    each = map(examples.__getitem__, range(len(examples)))
+    if zoom == 1:
+        yield from predictions(network, each)
+        return
+    for image, mask in each:
         there = Zoom(Window(0, 0, *mask.shape), zoom)
         labels = predict(
             network, (there.smooth(image, there.whole), np.zeros(there.shape, np.uint8))
@@ -133,6 +153,4 @@ def _confusion_at(zoom: float, network: Network, examples: Examples) -> NDArray[
             (2 * np.arange(stored) + 1) * scaled // (2 * stored)
             for stored, scaled in zip(mask.shape, labels.shape, strict=True)
         )
-        counted = mask != IGNORE
-        np.add.at(total, (mask[counted], labels[rows[:, None], columns][counted]), 1)
-    return total
+        yield labels[rows[:, None], columns]

@@ -1,5 +1,6 @@
 """A bundle's README: what the model is, how it scored, and how to feed it."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -18,6 +19,9 @@ _CARD = """\
 ## Scores
 
 {scores}
+## Lineage
+
+{lineage}
 ## Classes
 
 {classes}
@@ -54,7 +58,7 @@ model.load_state_dict({state})
 _SCORES = """\
 {measure}, in percent, on each domain's {split} split{limit}.
 The scores come from one training run, and say nothing of imagery unlike these domains.
-*Last* is this model's, and *best* the highest after any stage: the gap was forgotten.{carried}
+*Last* is this model's{cut}, and *best* the highest after any stage: the gap was forgotten.{carried}
 
 {table}"""
 _UNCHANGED = "That model gives its own output, which may have two channels, or be smaller.\n"
@@ -83,6 +87,12 @@ _OWN = {
     "builder": "build",
     "arguments": "arguments",
 }
+_WITHHELD = "\n## Domains whose pixels were left out\n\n"
+STILL_HELD = (
+    "The weights were still trained on them, and so were any teacher and importances. Those "
+    "may hold traces of the imagery and its labels. The bundle also keeps statistics and hashes of "
+    "the images. Only a model that never learned a domain is free of it."
+)
 _WITHOUT_PIXELS = "This bundle holds no training pixels."
 _WITH_PIXELS = (
     f"**This bundle holds training pixels**, in `{CARRY}/`: share it only where the imagery and "
@@ -103,6 +113,7 @@ def model_card(
         loading["importing"] += "\nfrom learning.experts.expert_set import weights_of  # keepseg's"
     if is_shared := model.dates == "shared":
         loading["importing"] += "\nfrom learning.models.dates import share_encoder  # keepseg's"
+    line = math.log(bundle.threshold / (1 - bundle.threshold)) if bundle.threshold else 0
     count = f"{bundle.experts} expert{'s' * (bundle.experts > 1)}"
     return _CARD.format(
         pixels=_WITH_PIXELS if with_memory else _WITHOUT_PIXELS,
@@ -110,9 +121,10 @@ def model_card(
         made="Imported into" if bundle.domains[-1].whole else "Trained with",
         scores=_scores(bundle, result) if result else "None: its data was not at hand.\n",
         classes=_classes(bundle, result),
+        lineage=_lineage(usage["lineage"]),
         domains=_domains(bundle),
         decision=(
-            "There is one channel, and a pixel is class 1 where it is above 0."
+            f"There is one channel, and a pixel is class 1 where it is above {line:.4g}."
             if len(bundle.classes) == 2
             else "There is one channel a class, and the largest gives a pixel's class."
         ),
@@ -127,6 +139,22 @@ def model_card(
         unchanged=_UNCHANGED * (model.is_own or model.logits == 2),
         **loading,
     )
+
+
+def with_withheld(card: str, bundle: Bundle) -> str:
+    """The card, with a last section on any domains whose pixels were taken out."""
+    card, rows = card.partition(_WITHHELD)[0], [[d.name] for d in bundle.domains if d.withheld]
+    return f"{card}{_WITHHELD}{STILL_HELD}\n\n{_table(['Left out'], rows)}" if rows else card
+
+
+def _lineage(lineage: Mapping[str, Any]) -> str:
+    parent = (
+        lineage["parent"]
+        and f", from the bundle whose weights have the SHA-256 `{lineage['parent']}`"
+    )
+    rows = [[name, content or "not known"] for name, content in lineage["domains"].items()]
+    table = _table(["Domain", "Hash of its training data"], rows)
+    return f"Made by keepseg {lineage['keepseg']}{parent or ''}.\n\n{table}"
 
 
 def _onnx(bundle: Bundle, onnx: Mapping[str, Any] | None) -> str:
@@ -168,6 +196,7 @@ def _scores(bundle: Bundle, result: Result) -> str:
         measure="IoU of class 1" if len(bundle.classes) == 2 else "Mean IoU",
         split=bundle.scoring.split,
         limit=f", in a sample of at most {limit:,} {examples}" if limit else "",
+        cut=" at a threshold of 0.5" * bool(bundle.threshold),
         carried=_CARRIED if result.before else "",
         table=_table(["Domain, in the order learned", "Last", "Best", "When just learned"], rows),
     )

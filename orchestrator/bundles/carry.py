@@ -3,6 +3,7 @@
 carry/carry.json          the pieces' sizes and hashes, and the settings to go on with
 carry/state.safetensors   the regulariser's state, and online the stream's, with position.json
 carry/router.safetensors  for a plain model, the statistics of its domains
+carry/usual.safetensors   what each domain is usually like, for `assess`
 
 With no pixel, that folder is `state/`. With the memory, there is also:
 
@@ -26,21 +27,23 @@ from domains.patches.compression import write_compressed
 from domains.patches.store import write_index
 from learning.batches.data import Examples, Rows
 from learning.method import REGULARIZERS, Method
+from orchestrator.bundles.learned import Opened, scenes_by_row
 from orchestrator.bundles.routers import write_router
+from orchestrator.bundles.usual import usual_of, write_usual
 from orchestrator.results.record_format import Record
 from orchestrator.stages import Finished
 from orchestrator.store import Store, sha256
-from orchestrator.store.bundle import CARRY, PIXEL_FREE
+from orchestrator.store.bundle import CARRY, PIXEL_FREE, Bundle
 from orchestrator.store.memory import PICKS, POSITION, held_at_end
-from orchestrator.store.reader import STATE, StageReader, save_examples
+from orchestrator.store.reader import STATE, USUAL, StageReader, save_examples
 
 _SAMPLE_PIXELS = 2**23
 _SAMPLE_COUNTS = (4, 64)
 
 
-def write_carry_over(store: Store, record: Record, bundle: Path, with_pixels: bool) -> None:
+def write_carry_over(store: Store, record: Record, bundle: Bundle, with_pixels: bool) -> None:
     """Write `carry/` or `state/` into `bundle`, from the finished run that `record` describes."""
-    folder = bundle / (CARRY if with_pixels else PIXEL_FREE)
+    folder = bundle.folder / (CARRY if with_pixels else PIXEL_FREE)
     method, last = record["config"]["method"], record["trainings"][-1]
     needs_pixels = bool(method["memory"]) or method["baseline"] == "joint"
     online = POSITION in store.finished(last)["files"]
@@ -62,6 +65,7 @@ def write_carry_over(store: Store, record: Record, bundle: Path, with_pixels: bo
             shutil.copyfile(reader.folder(Finished(record["held"])) / STATE, folder / STATE)
         if "experts" not in store.facts(last):
             write_router(reader, record, folder)
+        write_usual(usual_of(Opened(bundle, record, reader)), folder / USUAL)
 
     write_manifest(
         folder,
@@ -77,7 +81,7 @@ def write_manifest(folder: Path, config: dict[str, Any] | None, **facts: Any) ->
     """Write the folder's `carry.json`, with the settings of any `config` that can go on from it."""
     files = sorted(path for path in folder.rglob("*") if path.is_file())
     hashes = {path.relative_to(folder.parent).as_posix(): sha256(path) for path in files}
-    manifest = {**facts, "files": hashes, "settings": _settings(config) if config else {}}
+    manifest = {"settings": _settings(config) if config else {}, **facts, "files": hashes}
     (folder / "carry.json").write_text(json.dumps(manifest, indent=1) + "\n")
 
 
@@ -108,8 +112,9 @@ def _write_pixels(
         for j, key in enumerate(record["data"][split]):
             if key:
                 examples = reader.examples(Finished(key))
-                sample = (examples[row] for row in _sample(examples))
-                patches[f"{split}-{j}"] = save_examples(sample, folder / f"{split}-{j}")
+                drawn, piece = _sample(examples), f"{split}-{j}"
+                scenes = [f"scene {number + 1}" for number in scenes_by_row(examples)[drawn]]
+                patches[piece] = save_examples((examples[n] for n in drawn), folder / piece, scenes)
     return patches, renumbered.tolist()
 
 

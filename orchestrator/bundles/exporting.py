@@ -2,22 +2,24 @@
 
 import shutil
 import uuid
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import partial
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from domains.errors import InputError
 from domains.storage.overwriting import is_unedited, refuse_losses
 from learning.settings import PLAIN_UNET
-from orchestrator.bundles.card import model_card
-from orchestrator.bundles.learned import refuse_removed_scenes, with_profiles
+from orchestrator.bundles.card import model_card, with_withheld
+from orchestrator.bundles.learned import Opened, is_bundle, refuse_removed_scenes, with_profiles
 from orchestrator.bundles.model_code import with_code
 from orchestrator.bundles.runs import Location, choose_run, open_run
 from orchestrator.console import say
 from orchestrator.errors import explaining_a_full_disk
+from orchestrator.experiment.origin import Origin
+from orchestrator.results.cutting_back import record_after
 from orchestrator.results.record_format import Record
 from orchestrator.results.result import Result, results_of
 from orchestrator.stages import digest
@@ -31,8 +33,12 @@ from orchestrator.store.bundle import (
     ROUTER_ONNX,
     WEIGHTS,
     Bundle,
+    Description,
+    check_file,
+    check_threshold,
     read_manifest,
 )
+from orchestrator.store.reader import StageReader
 
 # In the order that they are moved into place. The manifest holds the others' hashes, so it is last.
 _CONTENTS = (CARRY, PIXEL_FREE, WEIGHTS, ONNX, ROUTER_ONNX, CARD, MANIFEST)
@@ -45,6 +51,9 @@ def export(
     with_memory: bool = False,
     force: bool = False,
     *,
+    after: str | None = None,
+    without: str | Iterable[str] = (),
+    threshold: float | str | None = None,
     modules: Location | None = None,
     model: Any = None,
 ) -> Bundle:
@@ -52,14 +61,29 @@ def export(
 
     It holds no training pixels, unless `with_memory` adds the memory and held-out samples. An
     earlier bundle is replaced, but it takes `force` to lose its memory, an edit, or a user's file.
+    `after` takes the model as it was after that domain, and `without` leaves out those domains'
+    pixels, also of a bundle that `out` names. `threshold` is a probability, or `val` to choose one.
     `modules` and `model` say where the code of a user's model is, if that has moved.
     """
-    target, store = bundle_folder(target), Store.existing(out)
+    target, without = (
+        bundle_folder(target),
+        [without] if isinstance(without, str) else list(without),
+    )
+    if is_bundle(out):
+        if not without or run or after or threshold is not None:
+            raise InputError(f"{out} is a bundle, from which only --without can export.")
+        return _copy_without(Bundle.read(out), target, without, force)
+    store = Store.existing(out)
     record = choose_run(store, run, with_pixels=with_memory)
+    record = record_after(store, record, after) if after else record
     if with_memory:
-        refuse_removed_scenes(store, record)
-    finish = partial(with_code, modules=modules, model=model, trained_in=record.get("modules"))
-    return export_run(store, record, target, with_memory, force, finish)
+        refuse_removed_scenes(store, record, without)
+
+    def finish(bundle: Bundle) -> Bundle:
+        bundle = with_code(bundle, modules, model, record.get("modules"))
+        return _with_threshold(Opened(bundle, record), store, threshold)
+
+    return export_run(store, record, target, with_memory, force, finish, without)
 
 
 def export_run(
@@ -69,29 +93,99 @@ def export_run(
     with_memory: bool,
     force: bool,
     finish: Callable[[Bundle], Bundle],
+    without: Collection[str] = (),
 ) -> Bundle:
     """As `export`, for a chosen run. `finish` completes what the run says of its model."""
     from orchestrator.bundles.carry import write_carry_over
+    from orchestrator.bundles.withholding import withheld_among, withhold
 
     (result,) = results_of(store, [record])
     # Equal for two exports only if their `carry/` would be.
-    memory = digest([record["run"], record["data"], record["stages"]]) if with_memory else None
+    contents = [record["run"], record["data"], record["stages"], *sorted(without)]
+    memory = digest(contents) if with_memory else None
     with drafted(target, memory, force) as draft:
         with open_run(store, record) as trained:
-            bundle = replace(finish(with_profiles(trained, store, record)), folder=draft)
+            bundle = with_profiles(trained, store, record)
+            names = withheld_among(bundle.domains, without)
+            bundle = replace(finish(bundle), folder=draft)
             shutil.copyfile(trained.weights, bundle.weights)
-        write_carry_over(store, record, draft, with_memory)
-        complete(bundle, result, memory)
+        write_carry_over(store, record, bundle, with_memory)
+        bundle = withhold(bundle, names)
+        complete(bundle, result, memory, _parent(store, record))
     return replace(bundle, folder=target)
 
 
-def complete(bundle: Bundle, result: Result | None, memory: str | None) -> None:
-    """Add the ONNX file, the card and the manifest to a folder that has the weights."""
-    folder, usage = bundle.folder, _write_model(bundle)
-    (folder / CARD).write_text(model_card(bundle, result, usage, bool(memory)), encoding="utf-8")
+def complete(
+    bundle: Bundle, result: Result | None, memory: str | None, parent: str | None = None
+) -> None:
+    """Add the ONNX file, the card and the manifest to a folder that has the weights.
+
+    `parent` is the hash of the weights of the bundle that it was trained from.
+    """
+    contents = {domain.name: domain.content for domain in bundle.domains}
+    lineage = {"keepseg": metadata.version("keepseg"), "parent": parent, "domains": contents}
+    usage = _write_model(bundle) | {"lineage": lineage}
+    _seal(bundle, model_card(bundle, result, usage, bool(memory)), usage, memory)
+
+
+def _seal(bundle: Bundle, card: str, notes: dict[str, Any], memory: str | None) -> None:
+    folder = bundle.folder
+    (folder / CARD).write_text(with_withheld(card, bundle), encoding="utf-8")
     names = _files(folder, CARRY, PIXEL_FREE, ONNX, ROUTER_ONNX, CARD)
     files = {name: sha256(folder / name) for name in names}
-    bundle.write(**usage, training_pixels=bool(memory), memory_id=memory, files=files)
+    bundle.write(**notes | {"training_pixels": bool(memory), "memory_id": memory, "files": files})
+
+
+def _parent(store: Store, record: Record) -> str | None:
+    start = store.finished(record["trainings"][0])["settings"].get("start")
+    marker = store.written(start) if record["config"]["start_from"] else None
+    return marker["files"][WEIGHTS]["sha256"] if marker else None
+
+
+def _with_threshold(opened: Opened, store: Store, threshold: float | str | None) -> Bundle:
+    if threshold is None:
+        return opened.bundle
+    try:
+        number = 0.5 if threshold == "val" else float(threshold)
+    except ValueError:
+        raise InputError(f"--threshold is a probability or `val`, and not '{threshold}'.") from None
+    check_threshold(number, opened.bundle)
+    if threshold == "val":
+        from orchestrator.bundles.thresholds import best_threshold
+
+        with ExitStack() as stack:
+            number = best_threshold(replace(opened, reader=StageReader(store, stack)))
+    return replace(opened.bundle, threshold=number)
+
+
+def _copy_without(bundle: Bundle, target: Path, without: list[str], force: bool) -> Bundle:
+    """Only the files that its manifests list are copied."""
+    from orchestrator.bundles.withholding import withheld_among, withhold
+
+    names, manifest = (
+        withheld_among(bundle.domains, without),
+        read_manifest(bundle.folder / MANIFEST),
+    )
+    carried, has_pixels = Origin.read(bundle.folder).carry.files, (bundle.folder / CARRY).exists()
+    memory = digest([carried, sorted(without)]) if has_pixels else None
+    notes = {key: value for key, value in manifest.items() if key not in Description.model_fields}
+    whole = (WEIGHTS, ONNX, ROUTER_ONNX, CARD, f"{CARRY}/carry.json", f"{PIXEL_FREE}/carry.json")
+    with drafted(target, memory, force) as draft:
+        for name in (*carried, *(name for name in whole if (bundle.folder / name).is_file())):
+            (draft / name).parent.mkdir(parents=True, exist_ok=True)
+            check_file(
+                bundle.folder / name,
+                carried.get(name) or sha256(bundle.folder / name),
+                draft / name,
+            )
+        bundle = withhold(replace(bundle, folder=draft), names)
+        _seal(
+            bundle,
+            (draft / CARD).read_text("utf-8") if (draft / CARD).exists() else "",
+            notes,
+            memory,
+        )
+    return replace(bundle, folder=target)
 
 
 def _write_model(bundle: Bundle) -> dict[str, Any]:

@@ -3,42 +3,83 @@
 keepseg 0.1 recorded none of this, so for its runs and bundles it is worked out where it can be.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from domains.errors import InputError
+from domains.patches.cutting import Patches
 from domains.patches.frames import Frames
 from domains.readers.profile import Levels, image_digests, profile_of, stored_levels
 from domains.readers.scenes import Split
 from domains.settings import SPLITS, Domain
 from domains.storage.overwriting import is_unedited
+from learning.batches.data import Examples, Rows
 from orchestrator.bundles.model_code import with_code
 from orchestrator.bundles.runs import Location, choose_run, open_run
+from orchestrator.experiment.origin import Origin
 from orchestrator.results.record_format import Record
 from orchestrator.results.records import read_records
 from orchestrator.results.result import scores_of
 from orchestrator.stages import Finished
 from orchestrator.store import DamagedError, Store, sha256
-from orchestrator.store.bundle import CARRY, EXPORT_AGAIN, MANIFEST, Bundle, LearnedDomain
+from orchestrator.store.bundle import (
+    CARRY,
+    EXPORT_AGAIN,
+    MANIFEST,
+    Bundle,
+    LearnedDomain,
+    check_file,
+)
+from orchestrator.store.reader import StageReader
+
+
+@dataclass(frozen=True)
+class Opened:
+    """A model, and for one in an output folder, its run's record and stages."""
+
+    bundle: Bundle
+    record: Record | None = None
+    reader: StageReader | None = None
+
+    def held_out(self, j: int, split: str) -> Examples | None:
+        """Domain j's patches of a split, or a bundle's sample of them, if there are any."""
+        if self.record and self.reader:
+            key = self.record["data"][split][j]
+            try:
+                return self.reader.examples(Finished(key)) if key else None
+            except DamagedError as error:
+                raise InputError(f"run {self.record['run']}: {error}") from None
+        carry = Origin.read(self.bundle.folder).carry
+        for name, expected in carry.named(f"{split}-{j}/").items():
+            check_file(self.bundle.folder / name, expected)
+        folder = sound_samples(self.bundle, j, [split]).get(split)
+        return Frames(folder) if folder else None
 
 
 @contextmanager
-def open_learned(
-    source: Location, run: str | None, modules: Location | None = None, model: Any = None
-) -> Iterator[Bundle]:
+def open_source(
+    source: Location,
+    run: str | None,
+    modules: Location | None = None,
+    model: Any = None,
+    needs_code: bool = True,
+) -> Iterator[Opened]:
     """Yield the model in a bundle, or that of one run in an output folder.
 
     `modules` and `model` say where the code of a user's model is.
     """
-    if (Path(source).expanduser() / MANIFEST).exists():
+    if is_bundle(source):
         if run is not None:
             raise InputError(f"{source} is a bundle, which holds one model. Leave --run out.")
-        bundle = with_code(Bundle.read(source), modules, model)
-        _check_manifest(bundle)
-        yield replace(bundle, domains=tuple(_with_carried_values(bundle)))
+        bundle = Bundle.read(source)
+        if needs_code:
+            _check_manifest(bundle := with_code(bundle, modules, model))
+        yield Opened(replace(bundle, domains=tuple(_with_carried_values(bundle))))
         return
     store = Store(source)
     if not store.exists:
@@ -46,9 +87,33 @@ def open_learned(
             f"{store.volume} holds neither runs nor a bundle. Give the folder that --out named."
         )
     record = choose_run(store, run)
-    with open_run(store, record) as bundle:
-        found = with_code(bundle, modules, model, record.get("modules"))
-        yield with_profiles(found, store, record)
+    with open_run(store, record) as bundle, ExitStack() as stack:
+        bundle = with_code(bundle, modules, model, record.get("modules")) if needs_code else bundle
+        yield Opened(with_profiles(bundle, store, record), record, StageReader(store, stack))
+
+
+@contextmanager
+def open_learned(
+    source: Location, run: str | None, modules: Location | None = None, model: Any = None
+) -> Iterator[Bundle]:
+    """As `open_source`, for the model alone."""
+    with open_source(source, run, modules, model) as opened:
+        yield opened.bundle
+
+
+def is_bundle(source: Location) -> bool:
+    """Whether the location is a bundle's folder."""
+    return (Path(source).expanduser() / MANIFEST).exists()
+
+
+def scenes_by_row(examples: Examples) -> Rows:
+    """A number from 0 for each example's scene. One of no known scene counts as its own."""
+    names = (
+        examples.places[:, 0] if isinstance(examples, Patches) else getattr(examples, "scenes", [])
+    )
+    if not len(names) or names[0] == "":
+        return np.arange(len(examples))
+    return np.unique(names, return_inverse=True)[1]
 
 
 def _check_manifest(bundle: Bundle) -> None:
@@ -84,14 +149,15 @@ def with_profiles(bundle: Bundle, store: Store, record: Record) -> Bundle:
     return replace(bundle, domains=tuple(domains), sources=sources)
 
 
-def refuse_removed_scenes(store: Store, record: Record) -> None:
+def refuse_removed_scenes(store: Store, record: Record, but: Collection[str] = ()) -> None:
     """Raise InputError if a scene of the run has since been taken out of its domain.
 
     That shows in the domain's folder, if it is still there, or in a later run on that domain.
     """
     config = record["config"]
+    names = set(record["domains"]).difference(but)
     later = [each for each in read_records(store) if each["recorded"] > record["recorded"]]
-    for source in (Domain(**d) for d in config["domains"] if d["name"] in record["domains"]):
+    for source in (Domain(**d) for d in config["domains"] if d["name"] in names):
         learned = _digests(store, record, source.name)
         on_disk = _splits_on_disk(source, record, SPLITS) if any(learned.values()) else {}
         since = [{name: set(image_digests(split.scenes)) for name, split in on_disk.items()}]
@@ -130,30 +196,34 @@ def _splits_on_disk(source: Domain, record: Record, wanted: Iterable[str]) -> di
 def _profile(source: Domain, store: Store, record: Record, keys: dict[str, str]) -> dict[str, Any]:
     profiles = {name: store.facts(key).get("profile") for name, key in keys.items()}
     if not all(profiles.values()):
-        found = _from_files(source, store, record, keys)
+        found = {
+            n: profile_of(s) for n, s in splits_as_learned(source, store, record, keys).items()
+        }
         profiles = {name: profile or found.get(name) for name, profile in profiles.items()}
     known = dict(profiles["train"] or {})
     for key in ("digests", "blocks"):
         known[key] = {name: each.get(key, ()) for name, each in profiles.items() if each}
+    known |= {
+        "content": store.finished(keys["train"])["settings"]["split"],
+        "adds_to": source.adds_to,
+    }
     if source.format == "folder":
         known |= source.model_dump(include={"labels", "attribute", "layer", "width"})
     return known
 
 
-def _from_files(
+def splits_as_learned(
     source: Domain, store: Store, record: Record, keys: dict[str, str]
-) -> dict[str, dict[str, Any]]:
-    """The profile of each split whose files are still on a disk, and as they were learned."""
+) -> dict[str, Split]:
+    """Those of these stages' splits whose files are still on a disk, and as they were learned."""
     return {
-        name: profile_of(split)
+        name: split
         for name, split in _splits_on_disk(source, record, keys).items()
         if split.fingerprint == store.finished(keys[name])["settings"]["split"]
     }
 
 
 def _stored_values(domain: LearnedDomain, store: Store, keys: list[str]) -> Levels:
-    from orchestrator.store.reader import StageReader
-
     with suppress(DamagedError), ExitStack() as stack:
         reader = StageReader(store, stack)
         return stored_levels([reader.examples(Finished(key)) for key in keys], domain.range)
@@ -163,24 +233,23 @@ def _stored_values(domain: LearnedDomain, store: Store, keys: list[str]) -> Leve
 def _with_carried_values(bundle: Bundle) -> Iterator[LearnedDomain]:
     for j, domain in enumerate(bundle.domains):
         if domain.range and not domain.values:
-            stores = map(Frames, _sound_samples(bundle, j))
+            stores = map(Frames, sound_samples(bundle, j).values())
             domain = domain.model_copy(update={"values": stored_levels(stores, domain.range)})
         yield domain
 
 
-def _sound_samples(bundle: Bundle, j: int) -> Iterator[Path]:
-    """The undamaged folders of domain j's pixels. Predicting does not depend on any."""
-    from orchestrator.experiment.origin import Origin
-
-    if not (bundle.folder / CARRY).exists():
-        return
+def sound_samples(bundle: Bundle, j: int, splits: Iterable[str] = SPLITS) -> dict[str, Path]:
+    """The undamaged folders of domain j's raw pixels, by split. Predicting depends on none."""
+    found = {}
     with suppress(InputError, OSError):
         carry = Origin.read(bundle.folder).carry
-        for piece in (f"{split}-{j}" for split in SPLITS):
+        for split in (split for split in splits if carry.patches.get(f"{split}-{j}")):
             names = [
-                f"{CARRY}/{piece}/{name}" for name in ("images.bin", "masks.bin", "index.json")
+                f"{CARRY}/{split}-{j}/{name}" for name in ("images.bin", "masks.bin", "index.json")
             ]
-            if carry.patches.get(piece) and all(
-                sha256(bundle.folder / name) == carry.files.get(name) for name in names
+            if all(
+                name in carry.files and sha256(bundle.folder / name) == carry.files[name]
+                for name in names
             ):
-                yield bundle.folder / CARRY / piece
+                found[split] = bundle.folder / CARRY / f"{split}-{j}"
+    return found

@@ -24,8 +24,9 @@ _RUNS_LISTED = 24
 def choose_run(store: Store, run: str | None, with_pixels: bool = False) -> Record:
     """Find a finished run by its name, its method, or the start of its name, never by its scores.
 
-    A superseded run is chosen only where no current one matches. `with_pixels` says that its
-    stored pixels will be handed out, which is refused if their files have since changed.
+    A superseded run, or one that another extends, is chosen only where no other matches.
+    `with_pixels` says that its stored pixels will be handed out, which is refused if their files
+    have since changed.
 
     From here on the store trusts its markers, so that only the files that are read must be sound.
     """
@@ -40,6 +41,9 @@ def choose_run(store: Store, run: str | None, with_pixels: bool = False) -> Reco
     )
     superseded = Provenance(store).superseded(records)
     matches = [record for record in matches if record["run"] not in superseded] or matches
+    matches = [
+        record for record in matches if not any(_extends(other, record) for other in matches)
+    ]
     if len(matches) != 1:
         names = [record["run"] for record in matches or records]
         names = [f"{name} (superseded)" if name in superseded else name for name in names]
@@ -63,6 +67,16 @@ def choose_run(store: Store, run: str | None, with_pixels: bool = False) -> Reco
     return matches[0]
 
 
+def _extends(longer: Record, record: Record) -> bool:
+    """Whether one run is another with more domains appended."""
+    own = record["trainings"]
+    return (
+        len(longer["trainings"]) > len(own)
+        and longer["trainings"][: len(own)] == own
+        and all(longer["config"][key] == record["config"][key] for key in ("method", "score_on"))
+    )
+
+
 @contextmanager
 def open_run(store: Store, record: Record) -> Iterator[Bundle]:
     """Yield a finished run's last model as a `Bundle`, whose folder is that of its last stage."""
@@ -83,6 +97,7 @@ def open_run(store: Store, record: Record) -> Iterator[Bundle]:
                     data_seed=config["data_seed"],
                 ),
                 experts=store.facts(last).get("experts", 0),
+                turns="turns" in config["train"].get("augment", ()),
             )
     except DamagedError as error:
         raise InputError(f"run {record['run']}: {error}") from None

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from domains.errors import InputError, RunError
-from orchestrator.cli import clusters, data, deploy, outputs, report, select, training
+from orchestrator.cli import clusters, data, deploy, outputs, report, select, service, training
 
 app = typer.Typer(
     help="Train a segmentation model through a sequence of domains without forgetting.",
@@ -34,6 +34,8 @@ for command in (
     deploy.predict,
     deploy.evaluate,
     deploy.export,
+    service.assess,
+    service.compare,
     select.select,
     clusters.doctor,
 ):

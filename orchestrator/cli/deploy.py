@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from domains.errors import InputError
+from domains.errors import InputError, redact
 from orchestrator.cli.arguments import Folder, Json, Overrides
 from orchestrator.cli.forcing import Force
 
@@ -25,6 +25,21 @@ Builder = Annotated[
         metavar="MODULE:NAME", help="The function that builds it, if it has another name."
     ),
 ]
+Images = Annotated[
+    list[str], typer.Argument(metavar="IMAGE...", help="Scenes or folders of them, or their URIs.")
+]
+Others = Annotated[
+    list[str] | None,
+    typer.Option("--with", metavar="PATH", help="Each scene's radar, height or later date."),
+]
+Scale = Annotated[
+    float | None,
+    typer.Option(help="Resize the scenes by this.", show_default="to the learned resolution"),
+]
+Bands = Annotated[
+    str | None,
+    typer.Option(metavar="3,2,1", help="The bands to read.", show_default="by their tags"),
+]
 AcceptValues = Annotated[
     bool,
     typer.Option(
@@ -35,14 +50,11 @@ AcceptValues = Annotated[
 
 def predict(
     source: Model,
-    images: Annotated[
-        list[Path], typer.Argument(metavar="IMAGE...", help="Scenes, or folders of them.")
+    images: Images,
+    out: Annotated[
+        str, typer.Option(metavar="DIR", help="The folder or URI to write the masks to.")
     ],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write the masks to.")],
-    others: Annotated[
-        list[Path] | None,
-        typer.Option("--with", metavar="PATH", help="Each scene's radar, height or later date."),
-    ] = None,
+    others: Others = None,
     run: Run = None,
     domain: Annotated[
         str | None,
@@ -50,16 +62,33 @@ def predict(
             help="Read the scenes as this domain was read.", show_default="the one they fit"
         ),
     ] = None,
-    scale: Annotated[
-        float | None,
-        typer.Option(help="Resize the scenes by this.", show_default="to the learned resolution"),
-    ] = None,
-    bands: Annotated[
-        str | None,
-        typer.Option(metavar="3,2,1", help="The bands to read.", show_default="by their tags"),
-    ] = None,
+    scale: Scale = None,
+    bands: Bands = None,
     accept_values: AcceptValues = False,
+    threshold: Annotated[
+        float | None,
+        typer.Option(
+            help="The probability that the second of two classes needs.",
+            show_default="the bundle's, or 0.5",
+        ),
+    ] = None,
+    flips: Annotated[
+        bool, typer.Option("--flips", help="Average over mirrored windows too.")
+    ] = False,
+    neighbours: Annotated[
+        bool, typer.Option(help="Give adjacent tiles each other's context.")
+    ] = True,
+    probabilities: Annotated[
+        bool, typer.Option("--probabilities", help="Write those too.")
+    ] = False,
     polygons: Annotated[bool, typer.Option("--polygons", help="Write GeoJSON too.")] = False,
+    geopackage: Annotated[
+        bool, typer.Option("--geopackage", help="Write polygons as a GeoPackage.")
+    ] = False,
+    simplify: Annotated[float, typer.Option(help="How far an outline may stray, in pixels.")] = 1.0,
+    min_area: Annotated[
+        float, typer.Option(help="A polygon's least area, in m² or else pixels.")
+    ] = 0.0,
     window: Annotated[
         int | None, typer.Option(help="A window's side.", show_default="patch.size")
     ] = None,
@@ -86,9 +115,15 @@ def predict(
         run=run,
         domain=domain,
         scale=scale,
-        bands=_band_numbers(bands),
+        bands=band_numbers(bands),
         accept_values=accept_values,
-        polygons=polygons,
+        threshold=threshold,
+        flips=flips,
+        neighbours=neighbours,
+        probabilities=probabilities,
+        polygons="gpkg" if geopackage else polygons,
+        simplify=simplify,
+        min_area=min_area,
         window=window,
         overlap=overlap,
         precision=precision,
@@ -97,10 +132,12 @@ def predict(
         modules=modules,
         model=model,
     )
-    print(plain(f"Wrote {masks[0]}" if len(masks) == 1 else f"Wrote {len(masks):,} masks to {out}"))
+    where = f"{len(masks):,} masks to {redact(out)}"
+    print(plain(f"Wrote {masks[0] if len(masks) == 1 else where}"))
 
 
-def _band_numbers(text: str | None) -> list[int] | None:
+def band_numbers(text: str | None) -> list[int] | None:
+    """The numbers that `--bands` gives."""
     try:
         return None if text is None else [int(number) for number in text.split(",")]
     except ValueError:
@@ -162,11 +199,17 @@ def evaluate(
     undefined = "undefined, since no mask holds any class but the first"
     score = undefined if scored.score is None else f"{scored.score:.1f}"
     print(plain(f"Score on {scored.domain}: {score} ({extent})"))
+    figures = scored.class_iou, scored.precision, scored.recall, scored.f1
     rows: list[list[tables.Cell]] = [
-        [name, None if iou is None else tables.Spread(iou, None)]
-        for name, iou in scored.class_iou.items()
+        [name, *(tables.spread_of([each[name]]) for each in figures)] for name in scored.class_iou
     ]
-    stdout.print(tables.to_terminal(tables.Table(["class", "IoU"], rows)))
+    stdout.print(
+        tables.to_terminal(tables.Table(["class", "IoU", "precision", "recall", "F1"], rows))
+    )
+    if scored.objects:
+        print(
+            "Objects: {found:,} found, {missed:,} missed, {false:,} false".format(**scored.objects)
+        )
 
 
 def export(
@@ -177,16 +220,41 @@ def export(
         bool,
         typer.Option("--with-memory", help="Add what start_from needs. That is training pixels."),
     ] = False,
+    after: Annotated[
+        str | None, typer.Option(metavar="DOMAIN", help="The model as it was after this domain.")
+    ] = None,
+    without: Annotated[
+        list[str] | None, typer.Option(metavar="DOMAIN", help="Leave this domain's pixels out.")
+    ] = None,
+    threshold: Annotated[
+        str | None, typer.Option(help="Store this threshold, or with 'val', the best there.")
+    ] = None,
     modules: Modules = None,
     model: Builder = None,
     force: Force = False,
 ) -> None:
     """Write a bundle: weights, ONNX, preprocessing, classes and a model card."""
     from orchestrator.bundles import exporting
+    from orchestrator.bundles.card import STILL_HELD
     from orchestrator.console import plain
+    from orchestrator.store.bundle import CARRY
 
-    exporting.export(folder, out, run, with_memory, force, modules=modules, model=model)
-    print(plain(f"Wrote {out}. It holds {'' if with_memory else 'no '}training pixels."))
+    bundle = exporting.export(
+        folder,
+        out,
+        run,
+        with_memory,
+        force,
+        after=after,
+        without=without or (),
+        threshold=threshold,
+        modules=modules,
+        model=model,
+    )
+    has_pixels = (bundle.folder / CARRY).exists()
+    print(plain(f"Wrote {out}. It holds {'' if has_pixels else 'no '}training pixels."))
+    if withheld := [domain.name for domain in bundle.domains if domain.withheld]:
+        print(plain(f"The pixels of {', '.join(withheld)} are left out. {STILL_HELD}"))
 
 
 def import_model(

@@ -25,16 +25,29 @@ class Format(StrEnum):
     LATEX = "latex"
 
 
+class Kind(StrEnum):
+    """The tables that it can print."""
+
+    SUMMARY = "summary"
+    DOMAINS = "domains"
+    CLASSES = "classes"
+    DIFFERENCES = "differences"
+
+
 def results(
     folder: Folder,
     as_json: Json = False,
     form: Annotated[
         Format, typer.Option("--format", help="How to lay out the table.")
     ] = Format.TABLE,
+    kind: Annotated[Kind, typer.Option("--table", help="Which table to print.")] = Kind.SUMMARY,
+    against: Annotated[
+        str | None, typer.Option(metavar="METHOD", help="The baseline of paired differences.")
+    ] = None,
 ) -> None:
     """Print the finished runs' scores, as mean ± deviation over seeds."""
-    from orchestrator.console import say
-    from orchestrator.results import tables
+    from orchestrator.console import say, stdout
+    from orchestrator.results import paper_tables, tables
     from orchestrator.results.records import read_records
     from orchestrator.results.result import results_of
     from orchestrator.store import Store
@@ -44,16 +57,25 @@ def results(
     finished = results_of(store, records)
     if len(finished) < len(records) or not records:
         say(f"{len(finished)} of {len(records)} runs have finished. `keepseg status` tells more.")
-    if form is Format.TABLE and not as_json:
+    kind = Kind.DIFFERENCES if against else kind
+    if (form, kind) == (Format.TABLE, Kind.SUMMARY) and not as_json:
         show(finished)
         return
     for remark in tables.remarks(finished):
         say(remark)
     if as_json:
         print(json.dumps([result.to_json() for result in finished]))
+        return
+    table = (
+        paper_tables.differences(finished, against)
+        if against
+        else paper_tables.TABLES[kind](finished)
+    )
+    if form is Format.TABLE:
+        stdout.print(tables.to_terminal(table))
     else:
         write = {"csv": tables.to_csv, "markdown": tables.to_markdown, "latex": tables.to_latex}
-        print(write[form](tables.summary(finished)), end="")
+        print(write[form](table), end="")
 
 
 def show(finished: Sequence["Result"]) -> None:
@@ -67,7 +89,7 @@ def show(finished: Sequence["Result"]) -> None:
     for group in groups if len(groups) <= _MOST_MATRICES else []:
         title = f"{group[0].method}: {group[0].config['score_on']} IoU"
         title += " (superseded)" if group[0].superseded else ""
-        stdout.print(tables.to_terminal(tables.matrix(group), title))
+        stdout.print(tables.to_terminal(tables.matrix(group, every_column=False), title))
     stdout.print(tables.to_terminal(tables.summary(finished)))
     for remark in tables.remarks(finished):
         say(remark)

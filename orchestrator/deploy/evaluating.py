@@ -4,20 +4,25 @@ import math
 import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from domains import IGNORE
+from domains.datasets.declaration import plain
 from domains.errors import InputError, suggest
 from domains.patches.cutting import Patches, write_patches
 from domains.patches.frames import Frames, write_frames
 from domains.readers.profile import is_shifted
 from domains.readers.reader import refuse_predictions
 from domains.readers.scenes import Split
+from domains.readers.windows import Window
 from domains.settings import SPLITS, Cut, Limit, Patching
-from learning.evaluation.metrics import class_iou, defined, score
+from learning.evaluation.metrics import class_iou, class_rates, defined, score
+from learning.evaluation.objects import Objects, match_objects
 from orchestrator.bundles.learned import open_learned
 from orchestrator.bundles.runs import Location
 from orchestrator.console import say
@@ -25,6 +30,7 @@ from orchestrator.deploy.labelled import ALL, Part, in_file, in_folder
 from orchestrator.store.bundle import Bundle
 
 _READERS = 4
+_BAND = 4096  # rows of a scene within which objects are counted whole
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,11 @@ class Evaluation:
     """Pixel counts: truth down the rows, prediction across."""
     scenes: int
     patches: int
+    precision: dict[str, float | None]
+    recall: dict[str, float | None]
+    f1: dict[str, float | None]
+    objects: dict[str, int] | None
+    """For buildings, or the second of two classes: how many were `found`, `missed` and `false`."""
 
 
 def evaluate(
@@ -84,8 +95,8 @@ def evaluate(
             patching = Patching(size=bundle.size, limit=Limit(test=share))
             cut = patching.cut(part.split.domain, "test", scoring.data_seed)
             folder = Path(scratch, str(number))
-            stores.append((part, _decode(part.split, bundle, cut, folder, accept_values), cut))
-        counts = _confusion(bundle, stores)
+            stores.append((part, decode(part.split, bundle, cut, folder, accept_values), cut))
+        counts, objects = _count(bundle, stores)
     ious = [defined(100 * iou) for iou in class_iou(counts).tolist()]
     return Evaluation(
         domain=parts[0].split.domain.name,
@@ -95,33 +106,48 @@ def evaluate(
         confusion=counts.tolist(),
         scenes=sum(len(part.split.scenes) for part in parts),
         patches=sum(len(examples) for _, examples, _ in stores),
+        objects=objects and objects._asdict(),
+        **{
+            name: dict(zip(bundle.classes, rates, strict=True))
+            for name, rates in class_rates(counts).items()
+        },
     )
 
 
-def _confusion(bundle: Bundle, stores: list[tuple[Part, Patches | Frames, Cut]]) -> np.ndarray:
-    from learning.evaluation.inference import confusion
-    from learning.experts.loading import load_network, load_router
-    from learning.experts.scoring import score_routed, view_of_split
+def _count(
+    bundle: Bundle, stores: list[tuple[Part, Patches | Frames, Cut]]
+) -> tuple[np.ndarray, Objects | None]:
+    from orchestrator.deploy.labelling import HeldOut, Labeller, confusion_of
 
-    weights = bundle.weights.read_bytes()
-    network_of = lru_cache(1)(partial(load_network, bundle.blueprint, weights, True))
+    names, model = [plain(name) for name in bundle.classes], Labeller(bundle)
+    thing = 1 if len(names) == 2 else names.index("building") if "building" in names else None
+    counts, objects = np.zeros((len(names), len(names)), np.int64), [Objects()]
+    for part, examples, cut in stores:
+        data = HeldOut(
+            examples, part.split.domain.scale, part.learned, part.expert, (part.split, cut)
+        )
+        places = getattr(examples, "places", np.arange(len(examples))[:, None] * [1, 0, 0])
+        bands = (places[:, :2] // [1, _BAND]).tolist()
+        labelled = (
+            (bands[row], row, labels) for row, labels in model.labels(examples, model.ways(data))
+        )
+        for _, some in groupby(labelled, itemgetter(0)):
+            pieces = [(places[row, 1:], examples[row][1], labels) for _, row, labels in some]
+            counts += sum(confusion_of(truth, labels, len(names)) for _, truth, labels in pieces)
+            objects += [] if thing is None else [match_objects(*_pasted(pieces, thing))]
+    return counts, None if thing is None else Objects(*np.sum(objects, 0).tolist())
 
-    def counts(part: Part, examples: Patches | Frames, cut: Cut) -> np.ndarray:
-        if part.expert is not None or not bundle.experts:
-            return confusion(network_of(part.expert), examples)
-        router = load_router(bundle.blueprint, bundle.weights, len(bundle.domains))
-        own, side, sample = part.split.domain.scale, int(router.side), (cut.limit, cut.seed)
-        # A scale that is no learned domain's own has been given, and so is not the router's.
-        learned = any((d.name, d.scale) == (part.learned, own) for d in bundle.domains)
-        scales = [domain.scale if learned else own for domain in bundle.domains]
-        views = {
-            scale / own: view_of_split(part.split, examples, sample, scale, side, _READERS)
-            for scale in set(scales)
-        }
-        zooms = [scale / own for scale in scales]
-        return score_routed(router, network_of, examples, views, zooms, None).confusion
 
-    return np.sum([counts(*store) for store in stores], axis=0)
+def _pasted(pieces: list[tuple[np.ndarray, np.ndarray, np.ndarray]], thing: int) -> np.ndarray:
+    """Where the truth has this class, and where the prediction has, with the patches in place."""
+    origin = np.min([place for place, *_ in pieces], 0)
+    canvas = np.zeros(
+        (2, *np.max([place + truth.shape for place, truth, _ in pieces], 0) - origin), bool
+    )
+    for place, truth, labels in pieces:
+        at = Window(0, 0, *truth.shape).shifted(*place - origin).slices
+        canvas[:, *at] |= [truth == thing, (labels == thing) & (truth != IGNORE)]
+    return canvas
 
 
 def _size(part: Split, bundle: Bundle) -> int:
@@ -131,9 +157,10 @@ def _size(part: Split, bundle: Bundle) -> int:
     return sum(math.prod(scene.zoom(part.domain.scale).shape) for scene in part.scenes)
 
 
-def _decode(
+def decode(
     split: Split, bundle: Bundle, cut: Cut, folder: Path, accept_values: bool
 ) -> Patches | Frames:
+    """Decode a split into `folder` as the model's run would have, and say what was noticed."""
     if split.name == "train":  # which a reader lets pass, since a model may learn from them
         refuse_predictions(split)
     examples: Patches | Frames

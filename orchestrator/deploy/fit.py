@@ -58,7 +58,8 @@ def follow_tags(header: Header, domain: LearnedDomain, count: int) -> tuple[int,
 def check_count(bands: int, count: int) -> None:
     """Refuse a scene that gives `bands` bands, if the model's `count` differs."""
     if bands != count:
-        raise Misfit(f"gives {bands} bands, but the model takes {count}. {_BY_NUMBER}")
+        more = " Name a scene's other files with --with." * (bands < count)
+        raise Misfit(f"gives {bands} bands, but the model takes {count}. {_BY_NUMBER}{more}")
 
 
 def check_readable(header: Header, domain: LearnedDomain) -> None:

@@ -55,7 +55,7 @@ def in_file(
         )
     wanted = split or config.score_on
     found = _joined(_find(by_name[name], bundle, wanted, config.data_seed), wanted)
-    found = _unseen(found, bundle, split)
+    found = unseen(found, bundle, split)
     if found.bands != bundle.blueprint.bands:
         raise InputError(
             f"'{name}' has {found.bands} bands, but the model takes {bundle.blueprint.bands}. "
@@ -111,7 +111,7 @@ def in_folder(
     own = preferring_named(whole or [d for d in domains if shared[d.name]])
     if flat and whole and not split and not _has_grown(splits, whole):
         wanted = scored
-    found = _unseen(_joined(splits, wanted), bundle, split)
+    found = unseen(_joined(splits, wanted), bundle, split)
     if own and domain.format == "folder" and not domain.labels:
         labelling = _agreed(folder, own, _LABELLING - domain.model_fields_set)
         found = replace(found, domain=found.domain.model_copy(update=labelling))
@@ -152,7 +152,7 @@ def _has_grown(splits: dict[str, Split], domains: Sequence[LearnedDomain]) -> bo
     return any(not known.issuperset(image_digests(split.scenes)) for split in recorded)
 
 
-def _unseen(split: Split, bundle: Bundle, asked: str | None) -> Split:
+def unseen(split: Split, bundle: Bundle, asked: str | None) -> Split:
     """Leave out the scenes that the model was trained on, unless --split has `asked` for those."""
     trained = defaultdict(list)
     for digest, region in (pair for domain in bundle.domains for pair in domain.regions("train")):
@@ -162,26 +162,26 @@ def _unseen(split: Split, bundle: Bundle, asked: str | None) -> Split:
         regions = (region for digest in image_digests([scene]) for region in trained[digest])
         return not any(region is None or region.overlaps(scene.region) for region in regions)
 
-    unseen = tuple(filter(is_unseen, split.scenes))
-    if len(unseen) == len(split.scenes) or asked == "train":
+    left = tuple(filter(is_unseen, split.scenes))
+    if len(left) == len(split.scenes) or asked == "train":
         return split
     if asked == ALL:
         say("These scenes include some that the model was trained on.")
         return split
-    if not unseen:
+    if not left:
         raise InputError(
             f"The model was trained on every one of these scenes of '{split.domain.name}'. Give "
             "others, or add --split all to score them all the same."
         )
-    say(f"Leaving out {len(split.scenes) - len(unseen):,} scenes that the model was trained on.")
-    return replace(split, scenes=unseen)
+    say(f"Leaving out {len(split.scenes) - len(left):,} scenes that the model was trained on.")
+    return replace(split, scenes=left)
 
 
 def _settings(
     bundle: Bundle, folder: Path, there: Sequence[LearnedDomain], overrides: Iterable[str]
 ) -> Domain:
     """Where the folder's files are and what its labels mean, with what the user said on top."""
-    used = Domain.model_fields.keys() - {"name", "stride", "resolution", *_PREPROCESSING}
+    used = Domain.model_fields.keys() - {"name", "stride", "resolution", "adds_to", *_PREPROCESSING}
     settings = _agreed(folder, [bundle.sources[domain.name] for domain in there], used)
     settings |= {"name": folder.name or "data", "path": folder}
     for key, value in map(parse_override, overrides):

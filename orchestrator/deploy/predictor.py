@@ -28,9 +28,11 @@ class Predictor:
         window: int | None = None,
         overlap: float = OVERLAP,
         precision: str | None = None,
+        threshold: float | None = None,
+        flips: bool = False,
     ) -> None:
         with open_learned(source, run, modules, model) as bundle:
-            recipe = recipe_for(bundle, window, overlap, precision)
+            recipe = recipe_for(bundle, window, overlap, precision, threshold, flips)
             self._segmenter = Segmenter(recipe, bundle.weights.read_bytes())
             self._bundle, self._router = bundle, router_of(bundle)
         self.classes = bundle.classes

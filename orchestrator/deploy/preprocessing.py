@@ -106,6 +106,13 @@ def preprocessing_of(
     return _match(scene, domains, bands, given, router).preprocessing
 
 
+def readings_of(
+    scene: File, domains: Sequence[LearnedDomain], bands: int, given: Given
+) -> dict[str, Preprocessing]:
+    """How the scene would be read as each of the domains that it fits, by their names."""
+    return {each.domain.name: each.preprocessing for each in _fitting(scene, domains, bands, given)}
+
+
 def _match(
     scene: File,
     domains: Sequence[LearnedDomain],

@@ -1,6 +1,7 @@
-"""The scenes that a user named, each with the files that it will become."""
+"""The scenes that a user named, on a disk or in an object store."""
 
 import os
+import posixpath
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -8,57 +9,39 @@ from typing import NamedTuple
 from domains.discovery import folders
 from domains.discovery.own_folder import with_stacks
 from domains.discovery.pairing import Entry, pair
-from domains.errors import InputError
-from domains.outputs.masks import is_mask, mask_suffix
-from domains.parallel import in_order
+from domains.errors import InputError, redact, some_of
+from domains.outputs.masks import is_mask
 from domains.readers.digests import describe
 from domains.readers.joined import join
 from domains.readers.rasters import File
 from domains.readers.stacks import band_files, without_bands
 from domains.storage import files
 from learning.settings import ModelSpec
+from orchestrator.bundles.runs import Location
 from orchestrator.console import say
-from orchestrator.deploy.preprocessing import Preprocessing
-
-_THREADS = 8
 
 Named = dict[str, Path]
-"""Pictures' paths, each with the name that its mask takes under the output folder."""
+"""Pictures' paths, each with its name under the folder that was given."""
 
 
-class SceneTask(NamedTuple):
-    """One scene to predict: how to read it, and the files to write."""
+class NamedScene(NamedTuple):
+    """A scene, and the name that its outputs are named after."""
 
     scene: File
-    mask: Path
-    polygons: Path | None
-    force: bool = False
-    """Whether its files may replace a user's."""
-    preprocessing: Preprocessing = Preprocessing()
-
-    @property
-    def pixels(self) -> int:
-        """The scene's height times its width, before any scaling."""
-        return self.scene.header.height * self.scene.header.width
-
-    @property
-    def outputs(self) -> list[Path]:
-        """The path of its mask, and that of its polygons if they are wanted."""
-        return [path for path in (self.mask, self.polygons) if path]
+    name: Path
 
 
-def plan_tasks(
-    images: Sequence[Path],
-    others: Sequence[Path],
-    model: ModelSpec,
-    out: Path,
-    polygons: bool,
-    force: bool,
-) -> list[SceneTask]:
-    """Make a task for each scene that `images` name or hold, with its outputs under `out`.
+def as_list(given: Location | Iterable[Location]) -> list[str]:
+    """One path or URI, or several, as a list of texts."""
+    return [os.fspath(one) for one in ([given] if isinstance(given, str | os.PathLike) else given)]
 
-    Each of `others` is a further picture of the scenes, or a folder of such.
-    Every header is read, and every clash of names is found, before anything is written.
+
+def find_scenes(
+    images: Sequence[str], others: Sequence[str], model: ModelSpec, out: Path | None = None
+) -> list[NamedScene]:
+    """Each scene that `images` name or hold, less masks from an earlier call in `out`.
+
+    Each of `others` is a further picture of the scenes, or a folder of such. Every header is read.
     """
     stacks = model.bands > model.dates
     sides = [_pictures(each, out, stacks) for each in (images, *([other] for other in others))]
@@ -66,19 +49,27 @@ def plan_tasks(
         raise InputError("there is nothing to predict. Name a scene, or a folder of scenes.")
     if model.dates > 1 and not others:
         sides = _as_dates(sides[0], images, out, model)
-    partners = [_partners(sides[0], side) for side in sides[1:]]
+    partners = [_partners(sides[0], side, model.dates == 1) for side in sides[1:]]
     paths = {path: [path, *(each[path] for each in partners)] for path in sides[0]}
     found = _described(path for own in paths.values() for path in own)
 
-    def plan(path: str) -> SceneTask:
-        pictures, name = [found[each] for each in paths[path]], sides[0][path]
-        scene = join(pictures, model.dates == len(pictures)) if partners else pictures[0]
-        outlines = out / name.with_suffix(".geojson") if polygons else None
-        return SceneTask(scene, out / name.with_suffix(mask_suffix(scene)), outlines, force)
+    def scene(pictures: list[File]) -> File:
+        return join(pictures, model.dates == len(pictures)) if partners else pictures[0]
 
-    tasks = list(in_order(plan, list(paths), _THREADS))
-    _refuse_clashes(tasks)
-    return tasks
+    return [NamedScene(scene([*map(found.__getitem__, paths[p])]), n) for p, n in sides[0].items()]
+
+
+def mount(given: str) -> tuple[str, str]:
+    """Make a path or URI readable. Returns a folder's path, and the name of any one file in it."""
+    base, mark, options = given.partition("?") if "://" in given else (given, "", "")
+    if "://" not in given:
+        path = Path(given).expanduser().absolute()
+        if not path.exists():
+            raise InputError(f"{path} does not exist. Name a scene, or a folder of scenes.")
+        return (str(path), "") if path.is_dir() else (str(path.parent), path.name)
+    is_file = base.lower().endswith(folders.PICTURE_SUFFIXES + folders.RARER_SUFFIXES)
+    folder, name = posixpath.split(base) if is_file else (base, "")
+    return files.locate(folder + mark + options), name
 
 
 def _described(paths: Iterable[str]) -> dict[str, File]:
@@ -88,7 +79,9 @@ def _described(paths: Iterable[str]) -> dict[str, File]:
     return found
 
 
-def _as_dates(named: Named, given: Sequence[Path], out: Path, model: ModelSpec) -> list[Named]:
+def _as_dates(
+    named: Named, given: Sequence[str], out: Path | None, model: ModelSpec
+) -> list[Named]:
     """The earlier and the later pictures: by their folders' names, or as the two given."""
     if globs := folders.dates_in([name.as_posix() for name in named.values()]):
         return [
@@ -107,15 +100,15 @@ def _as_dates(named: Named, given: Sequence[Path], out: Path, model: ModelSpec) 
             "the model compares two dates. Give the earlier scene or folder and then the later, "
             "or a folder that holds `A/` and `B/`."
         )
-    say(f"Taking {given[0]} as the earlier date, and {given[1]} as the later.")
+    say(redact(f"Taking {given[0]} as the earlier date, and {given[1]} as the later."))
     return [_pictures([each], out, model.bands > 2) for each in given]
 
 
-def _partners(firsts: Named, others: Named) -> dict[str, str]:
-    """Each picture's partner of the same name. A single one serves all, if it can be placed."""
+def _partners(firsts: Named, others: Named, may_share: bool) -> dict[str, str]:
+    """Each picture's partner of the same name. A single placed one `may_share` itself."""
     if len(others) == 1:
         (only,) = others
-        if len(firsts) == 1 or _described(others)[only].header.transform:
+        if len(firsts) == 1 or (may_share and _described(others)[only].header.transform):
             return dict.fromkeys(firsts, only)
     entries = (
         [Entry(p, str(n.parent), n.stem) for p, n in side.items()] for side in (firsts, others)
@@ -123,61 +116,34 @@ def _partners(firsts: Named, others: Named) -> dict[str, str]:
     found = {each.image: each.mask for each in pair(*entries).pairs}
     for path in firsts.keys() - found.keys():
         raise InputError(f"{path} has no one partner of its name, such as {min(others)}. Add one.")
+    if unused := sorted(others.keys() - found.values()):
+        say(f"Leaving out what has no partner of its name: {some_of(unused, 3)}.")
     return found
 
 
-def _pictures(given: Iterable[Path], out: Path, stacks: bool) -> Named:
+def _pictures(given: Iterable[str], out: Path | None, stacks: bool) -> Named:
     """With `stacks`, a scene's files of one band each are one picture."""
-    found = {str(path): name for each in given for path, name in _scenes_in(each.absolute(), out)}
+    found = dict(pair for each in given for pair in _scenes_in(each, out))
     named = {}
-    for path in with_stacks("", [path[1:] for path in found]) if stacks else ():
-        if parts := band_files(f"/{path}"):
+    for path in with_stacks(None, list(found)) if stacks else ():
+        if parts := band_files(path):
             name = min(map(found.pop, parts)).with_name(Path(path).name)
             is_bare = name.name.startswith("{") and len(name.parts) == 1
             whole = Path(without_bands(path)).name if is_bare else without_bands(str(name))
-            named[f"/{path}"] = Path(whole)
+            named[path] = Path(whole)
     return found | named
 
 
-def _scenes_in(path: Path, out: Path) -> Iterator[tuple[Path, Path]]:
-    """Each scene, and its name under `out`. Masks from an earlier call are no scenes."""
-    if not path.is_dir():
-        if not path.exists():
-            raise InputError(f"{path} does not exist. Name a scene, or a folder of scenes.")
-        yield path, Path(path.name)
-        return
-    listed = files.list_files(path)
-    names = [name for name in listed if name.lower().endswith(folders.PICTURE_SUFFIXES)]
+def _scenes_in(given: str, out: Path | None) -> Iterator[tuple[str, Path]]:
+    folder, only = mount(given)
+    listed = [only] if only else files.list_files(folder)
+    names = [name for name in listed if only or name.lower().endswith(folders.PICTURE_SUFFIXES)]
     names = names or [name for name in listed if name.lower().endswith(folders.RARER_SUFFIXES)]
     if not names:
-        raise InputError(f"{path} holds no pictures. Give a folder of PNG, JPEG or TIFF files.")
-    real_out = _real(out)
+        raise InputError(f"{folder} holds no pictures. Give a folder of PNG, JPEG or TIFF files.")
     for name in names:
-        if not (_real(path / name).is_relative_to(real_out) and is_mask(path / name)):
-            yield path / name, Path(name)
-
-
-def _refuse_clashes(tasks: Sequence[SceneTask]) -> None:
-    scenes = (part.path for task in tasks for part in task.scene.leaves)
-    inputs = {_identity(Path(path)): path for path in scenes}
-    makers: dict[Path, str] = {}
-    for task in tasks:
-        for output in task.outputs:
-            if output.exists() and (victim := inputs.get(_identity(output))):
-                raise InputError(f"a mask would overwrite the scene {victim}. Give another --out.")
-            maker = makers.setdefault(_real(output), task.scene.path)
-            if maker != task.scene.path:
-                raise InputError(
-                    f"{maker} and {task.scene.path} would both be written to {output}. Rename "
-                    "one, or predict them into different folders."
-                )
-
-
-def _identity(path: Path) -> tuple[int, int]:
-    """A file's device and inode, which are the same under all its names, whatever their case."""
-    facts = path.stat()
-    return facts.st_dev, facts.st_ino
-
-
-def _real(path: Path) -> Path:
-    return Path(os.path.realpath(path))
+        path = posixpath.join(folder, name)
+        if only or not (
+            out and Path(path).resolve().is_relative_to(out.resolve()) and is_mask(Path(path))
+        ):
+            yield path, Path(name)

@@ -12,7 +12,7 @@ from domains.code import Code, is_own
 from domains.errors import InputError, suggest
 from domains.settings import Domain
 from learning.method import PARTS
-from orchestrator.experiment.config import DEFAULT_METHOD, Config
+from orchestrator.experiment.config import DEFAULT_METHOD, Config, Tracking
 from orchestrator.experiment.document import (
     Document,
     flatten,
@@ -27,9 +27,11 @@ from orchestrator.validation import validate
 
 if TYPE_CHECKING:
     from orchestrator.experiment.origin import Origin
+    from orchestrator.store.bundle import LearnedDomain
 
 MAX_RUNS = 100_000
-_NOT_OF_A_RUN = ("grid", "search", "modules")
+_NOT_OF_A_RUN = ("grid", "search", "modules", "tracking")
+_INHERITED = {"scale", "resolution", "bands", "range", "nodata"}
 _PATHS = (
     *(".path", ".start_from"),
     *(".checkpoint_path", ".pretrained_cfg.file", ".pretrained_cfg_overlay.file"),
@@ -54,6 +56,7 @@ class Experiment:
         self._datasets: dict[str, Code] = {}
         self._origins: dict[str, Origin] = {}
         self.search = validate(Search, self.document.get("search", {}), "search")
+        self.tracking = validate(Tracking, self.document.get("tracking", {}), "tracking")
         self.grid = _axes(self.document.get("grid", {}))
         points = itertools.product(*self.grid.values())
         configs = (self.at(dict(zip(self.grid, point, strict=True))) for point in points)
@@ -123,6 +126,9 @@ class Experiment:
         for key in sorted(point, key=lambda key: (key.count("."), not key.endswith(".name"))):
             if not self._lacks_part(document, key):
                 document = with_value(document, key, point[key])
+        if isinstance(domains := document.get("domains"), list):
+            learned = self.origin(start_from).bundle.domains if start_from else ()
+            document = document | {"domains": _as_their_parents(domains, learned)}
         return self._anchored({**document, "method": self._method(document)})
 
     def _method(self, document: Document) -> Any:
@@ -152,6 +158,25 @@ class Experiment:
         if is_path and isinstance(value, str | int | Path) and "://" not in str(value):
             return os.path.realpath(self.folder / os.path.expanduser(str(value)))  # noqa: PTH111
         return value
+
+
+def _as_their_parents(domains: list[Any], learned: Iterable["LearnedDomain"]) -> list[Any]:
+    """The domains, where one that adds to another is read as that is, unless it says otherwise."""
+    parents = {each.name: each.reading() for each in learned}
+    parents |= {str(each.get("name")): each for each in domains if isinstance(each, dict)}
+
+    def filled(domain: Document) -> Document:
+        parent = parents.get(str(domain["adds_to"]), {})
+        keys = _INHERITED - (
+            {"scale", "resolution"} if {"scale", "resolution"} & domain.keys() else set()
+        )
+        return {
+            key: parent[key] for key in keys & parent.keys() if parent[key] is not None
+        } | domain
+
+    return [
+        filled(each) if isinstance(each, dict) and each.get("adds_to") else each for each in domains
+    ]
 
 
 def overridden(document: Document, overrides: Iterable[str]) -> Document:

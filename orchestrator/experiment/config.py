@@ -50,6 +50,13 @@ class Resources(Settings):
         return self
 
 
+class Tracking(Settings):
+    """Where finished runs are logged, besides the output folder."""
+
+    mlflow: str | None = Field(None, min_length=1)
+    experiment: str | None = Field(None, min_length=1)
+
+
 class Config(Settings):
     """All the settings of one run: an experiment file at one point of its grid."""
 
@@ -112,6 +119,14 @@ class Config(Settings):
         for name in self.order or ():
             if name not in names:
                 raise ValueError(f"order: there is no domain '{name}'. {suggest(name, names)}")
+        sequence = self.sequence
+        for place, domain in ((n, each) for n, each in enumerate(sequence) if each.adds_to):
+            earlier = [each.name for each in sequence[:place] if not each.adds_to]
+            if domain.adds_to not in earlier and (domain.adds_to in names or not self.start_from):
+                raise ValueError(
+                    f"domain '{domain.name}': `adds_to` must name an earlier domain that adds to "
+                    f"none. {suggest(str(domain.adds_to), earlier)}"
+                )
         for domain in self.domains:
             domain.check(self.classes)
         weights = self.train.class_weights

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, NonNegativeInt, model_validator
 
 from domains.code import Code, is_own
-from domains.errors import InputError
+from domains.errors import InputError, suggest
 from domains.schema import Settings
 from learning.built_in import BUILT_IN
 from learning.method import BUDGETS, Method, has_budget
@@ -128,6 +128,11 @@ class Origin:
             problems.append(
                 f"the bundle has learned '{name}'. List only new domains, or rename it."
             )
+        names = [d.name for d in bundle.domains if not d.adds_to] + [
+            d.name for d in config.sequence
+        ]
+        for name in {d.adds_to for d in config.sequence if d.adds_to}.difference(names):
+            problems.append(f"`adds_to` names no domain '{name}'. {suggest(name, names)}")
         if config.pretrain or method.baseline == "single":
             problems.append(
                 "`pretrain` and 'single' begin from new weights. Remove one or the other."

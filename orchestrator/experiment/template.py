@@ -10,6 +10,7 @@ from typing import Any
 from domains.discovery.legends import class_for
 from domains.errors import some_of
 from domains.inspection.survey import Survey
+from domains.readers.vector_files import AREA, is_no_class
 from orchestrator.experiment.advice import Machine, advise
 
 _NOTHING = ("0", '"#000000"', "transparent", "outside")
@@ -66,11 +67,11 @@ def template_text(surveys: Sequence[Survey], file: Path, machine: Machine) -> st
     labels = [
         _guess_labels(list(found.values))
         | {
-            key: _class_for(name)
+            key: _class_for(name, found)
             for key in found.values
             if (name := found.legend.get(key.strip('"')))
         }
-        | {_scalar(name): _class_for(name) for name in found.names}
+        | {_scalar(name): _class_for(name, found) for name in found.names}
         for found in surveys
     ]
     names = [name for found in surveys for name in found.own_classes]
@@ -105,13 +106,13 @@ def _guess_labels(keys: list[str]) -> dict[str, str]:
     return labels
 
 
-def _class_for(name: str) -> str:
+def _class_for(name: str, found: Survey) -> str:
     """A shape with no value in its field is taken for unlabelled."""
-    return (
-        "ignore"
-        if name == "null"
-        else _scalar(f"class_{name}" if name.isdecimal() else class_for(name))
-    )
+    if name == "null":
+        return "ignore"
+    if "outside" in found.values and not found.domain.attribute and is_no_class(name):
+        return "background"
+    return _scalar(f"class_{name}" if name.isdecimal() else class_for(name))
 
 
 def _entry(found: Survey, labels: dict[str, str], stride: int | None, file: Path) -> str:
@@ -144,6 +145,8 @@ def _entry(found: Survey, labels: dict[str, str], stride: int | None, file: Path
     for key, name in labels.items():
         share = f"  # {100 * found.values[key] / total:.3g}% of the pixels" if total else ""
         doubt = "; a guess: if it is a class, name it" if name == "ignore" else ""
+        if AREA.fullmatch(key):
+            doubt = "  # to count nothing outside it, save it alone and give it as `area`"
         lines.append(f"      {key}: {name}{share}{doubt}")
     return "\n".join(lines)
 

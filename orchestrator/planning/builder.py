@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from domains.code import Code
 from domains.errors import InputError
 from domains.readers.cells import cell_side
+from domains.readers.scenes import GoneSplit
 from learning.built_in import ROUTING_VERSION
 from learning.method import Budget, Pretraining, Source
 from learning.settings import Train
@@ -52,6 +53,7 @@ class DomainStages:
     learned: LearnedDomain | None = None
     """How it was read, if it comes from a bundle."""
     dates: int = 1
+    adds_to: str | None = None
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,7 @@ class Run:
     @property
     def unscored(self) -> list[str]:
         """The run's own domains that lack the split to be scored on."""
-        own = (domain for domain in self.columns if not domain.learned)
+        own = (domain for domain in self.columns if not (domain.learned or domain.adds_to))
         return [domain.name for domain in own if self.config.score_on not in domain.splits]
 
     @property
@@ -114,6 +116,9 @@ class Resolver(Protocol):
 
     def shared[S: Stage](self, stage: S) -> S:
         """The one object that stands for all stages with this key."""
+
+    def is_stored(self, stage: Stage) -> bool:
+        """Whether the output folder has this stage."""
 
     def simulation(self, config: Config, source: Source, key: str, bands: int) -> Simulation:
         """A simulator as stages hold it. `key` is its place in the experiment, for messages."""
@@ -178,6 +183,7 @@ class RunBuilder:
             memory=memory if replays else None,
             held=held,
             validation=self._validation(k),
+            adds_to=self._parent(k) if method.architecture else None,
         )
         stage = self._training(stage)
         return stage, Handover(
@@ -288,15 +294,17 @@ class RunBuilder:
         splits = (domain.splits.get(self.config.score_on) for domain in self.domains)
         return [cell(j, data) if data else None for j, data in enumerate(splits)]
 
-    def _routing(self, j: int, data: Stage, learned: int) -> dict[str, Any]:
+    def _routing(self, j: int, data: Stage, learned: int, by_scenes: bool = True) -> dict[str, Any]:
         """The router chooses the scale too, if the domain has been learned and has its scenes."""
-        own, split = self.domains[j].scale, getattr(data, "split", None)
+        own, split = self.domains[j].scale, getattr(data, "split", None) if by_scenes else None
         scales = [each.scale if split and j < learned else own for each in self.domains[:learned]]
         side = cell_side(self.config.patch.size)
-        views = (
+        views = [
             Describe(label=data.label, domain=data, split=split, scale=scale, side=side)
             for scale in sorted(set(scales))
-        )
+        ]
+        if isinstance(split, GoneSplit) and not all(map(self.planner.is_stored, views)):
+            return self._routing(j, data, learned, by_scenes=False)
         return {
             "zooms": tuple(scale / own for scale in scales),
             "views": tuple(map(self.shared, views)),
@@ -304,12 +312,19 @@ class RunBuilder:
             "routing": ROUTING_VERSION,
         }
 
+    def _parent(self, k: int) -> int | None:
+        """The place of the domain that domain k adds to, if any."""
+        name = self.domains[k].adds_to
+        return [each.name for each in self.domains].index(name) if name else None
+
     def _validation(self, k: int) -> tuple[Stage, ...]:
         train = self.config.train
         if train.patience is None:
             return ()
         usual = "seen" if self.method.baseline == "joint" else "current"
-        domains = self.domains[0 if (train.validate_on or usual) == "seen" else k : k + 1]
+        domains = [each for each in self.domains[: k + 1] if not each.adds_to]
+        if (train.validate_on or usual) != "seen":
+            domains = [self.domains[k if (parent := self._parent(k)) is None else parent]]
         for name in (domain.name for domain in domains if "val" not in domain.splits):
             raise InputError(
                 f"domain '{name}' has no validation split for early stopping to read. Add a val "

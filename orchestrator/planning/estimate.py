@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import cache, partial
 
 from domains.patches.grid import count_patches
+from domains.readers.scenes import GoneSplit
 from orchestrator.planning.remembered import begin
 from orchestrator.stages import Prepare, PrepareFrames, Stage, Training
 
@@ -38,6 +39,8 @@ def estimate(stages: Sequence[Stage], gpu: bool) -> float:
 
 def _count(stage: Stage) -> int:
     """The most patches or frames that a data stage may hold."""
+    if isinstance(split := getattr(stage, "split", None), GoneSplit):
+        return split.facts["patches"]
     if isinstance(stage, PrepareFrames):
         return len(stage.split.scenes[: stage.limit])
     if not isinstance(stage, Prepare):

@@ -2,35 +2,47 @@
 
 from dataclasses import replace
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from domains.discovery.splits import find_splits
 from domains.errors import InputError
-from domains.readers.scenes import Split
+from domains.readers.scenes import GoneSplit, Split
 from domains.settings import SPLITS, Domain
 from learning.built_in import BUILT_IN
 from learning.method import Source
 from orchestrator.console import say
 from orchestrator.experiment import Experiment
 from orchestrator.experiment.config import Config
-from orchestrator.planning.agreement import check_domains
+from orchestrator.planning.agreement import added_splits, check_domains
 from orchestrator.planning.builder import DomainStages, Handover, Run, RunBuilder
 from orchestrator.planning.models import Models
 from orchestrator.planning.parts import Parts
 from orchestrator.stages import Carried, Prepare, PrepareFrames, Simulation, Stage
 from orchestrator.store import sha256
 from orchestrator.store.memory import PICKS, POSITION
-from orchestrator.store.reader import ROUTER, STATE, WEIGHTS
+from orchestrator.store.reader import ROUTER, STATE, USUAL, WEIGHTS
 
 if TYPE_CHECKING:
     from orchestrator.experiment.origin import Origin
 
 
+class Stored(Protocol):
+    """An output folder, which can stand in for a domain's deleted files."""
+
+    def has(self, stage: Stage) -> bool:
+        """Whether the stage is finished."""
+
+    def splits(
+        self, domain: Domain, classes: tuple[str, ...], seed: int, wanted: tuple[str, ...]
+    ) -> dict[str, Split]:
+        """The splits as they were last read, if the domain's folder has gone."""
+
+
 class Planner:
     """Turns an experiment's configurations into runs, which share the stages that are equal."""
 
-    def __init__(self, experiment: Experiment) -> None:
-        self.experiment = experiment
+    def __init__(self, experiment: Experiment, stored: Stored | None = None) -> None:
+        self.experiment, self._stored = experiment, stored
         self.parts, self.models = Parts(experiment.modules), Models(experiment.modules)
         self._splits: dict[tuple[Any, ...], dict[str, Split]] = {}
         self._carried: dict[Any, tuple[list[DomainStages], Handover]] = {}
@@ -61,7 +73,12 @@ class Planner:
         """Find the files of a configuration's own domains, and check that all fit together."""
         # Test files are listed only if the run is scored on them.
         wanted = SPLITS if config.score_on == "test" else ("train", "val")
-        found = [self._find(d, config.classes, config.data_seed, wanted) for d in config.sequence]
+        by_name: dict[str, dict[str, Split]] = {}
+        for domain in config.sequence:
+            by_name[domain.name] = self._find(
+                domain, config.classes, config.data_seed, wanted, by_name.get(domain.adds_to or "")
+            )
+        found = list(by_name.values())
         new = [
             self._domain_stages(config, domain, splits)
             for domain, splits in zip(config.sequence, found, strict=True)
@@ -80,6 +97,10 @@ class Planner:
     def shared[S: Stage](self, stage: S) -> S:
         """Return the one object that stands for all stages with this key."""
         return self._stages.setdefault(stage.key, stage)
+
+    def is_stored(self, stage: Stage) -> bool:
+        """Whether the output folder has this stage."""
+        return bool(self._stored and self._stored.has(stage))
 
     def simulation(self, config: Config, source: Source, key: str, bands: int) -> Simulation:
         """Describe a simulator for stages, with the stages that decode its recordings, if any."""
@@ -113,15 +134,34 @@ class Planner:
                 else PrepareFrames(label=label, split=split, limit=cut.limit, seed=cut.seed)
             )
         train = splits["train"]
+        if isinstance(train, GoneSplit) and not all(map(self.is_stored, stages.values())):
+            raise InputError(
+                f"{domain.path} has gone, and the output folder has no patches of it that were cut "
+                "with these settings. Restore it, or set `patch` and `setting` as they were."
+            )
         facts = train.bands, train.size_in_bytes, stages, domain.scale
-        return DomainStages(domain.name, *facts, dates=train.dates)
+        return DomainStages(domain.name, *facts, dates=train.dates, adds_to=domain.adds_to)
 
     def _find(
-        self, domain: Domain, classes: tuple[str, ...], seed: int, wanted: tuple[str, ...]
+        self,
+        domain: Domain,
+        classes: tuple[str, ...],
+        seed: int,
+        wanted: tuple[str, ...],
+        parent: dict[str, Split] | None = None,
     ) -> dict[str, Split]:
-        identity = (domain.model_dump_json(), classes, seed, wanted)
+        identity = (domain.model_dump_json(), classes, seed, wanted, id(parent))
         if identity not in self._splits:
-            self._splits[identity] = find_splits(domain, classes, data_seed=seed, wanted=wanted)
+            found = self._stored.splits(domain, classes, seed, wanted) if self._stored else {}
+            if found:
+                self._say_once(
+                    f"'{domain.name}' has gone from its folder, so its stored patches are used."
+                )
+            elif parent:
+                found = added_splits(domain, classes, seed, parent)
+            self._splits[identity] = found or find_splits(
+                domain, classes, data_seed=seed, wanted=wanted
+            )
         return self._splits[identity]
 
     def _carry(self, origin: "Origin") -> tuple[list[DomainStages], Handover]:
@@ -143,9 +183,17 @@ class Planner:
                 if count or name == "train"
             }
             domains.append(
-                DomainStages(domain.name, bundle.blueprint.bands, 0, stages, domain.scale, domain)
+                DomainStages(
+                    domain.name,
+                    bundle.blueprint.bands,
+                    0,
+                    stages,
+                    domain.scale,
+                    domain,
+                    adds_to=domain.adds_to,
+                )
             )
-        weights = piece("weights", {WEIGHTS: sha256(bundle.weights), **carry.named(ROUTER)})
+        weights = piece("weights", {WEIGHTS: sha256(bundle.weights), **carry.named(ROUTER, USUAL)})
         held = piece("state", carry.named(STATE, POSITION)) if carry.named(STATE) else None
         ranking = piece("memory", carry.named(PICKS)) if carry.memory else None
         return domains, Handover(weights, ranking, None, held, bool(bundle.experts))

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import pyarrow as pa
 
 from domains.errors import InputError, suggest
-from learning.evaluation.metrics import class_iou, defined, score, summarise
+from learning.evaluation.metrics import class_iou, class_rates, defined, score, summarise
 from orchestrator.experiment.document import flatten
 from orchestrator.results.provenance import Provenance
 from orchestrator.results.record_format import Record
@@ -42,6 +42,10 @@ class Result:
     forward_transfer: list[float | None] | None
     class_iou: list[list[list[float | None]]]
     """Indexed as `matrix`, and then by class."""
+    precision: list[list[float | None]]
+    recall: list[list[float | None]]
+    f1: list[list[float | None]]
+    """These three are of the last stage, by domain and then by class."""
     steps: list[int]
     memory: list[int]
     """Patches kept after each stage."""
@@ -76,6 +80,18 @@ class Result:
         """The domains that have no score because their truth holds no class but the first."""
         cells = zip(self.domains, self.matrix[-1], self.class_iou[-1], strict=True)
         return [name for name, cell, ious in cells if cell is None and ious != [None] * len(ious)]
+
+    @property
+    def stages(self) -> list[str]:
+        """What each row of the matrix learned."""
+        at_once = len(self.matrix) < len(self.domains) and not self.before
+        return ["(all)"] if at_once else self.domains[-len(self.matrix) :]
+
+    @property
+    def scored_domains(self) -> list[str]:
+        """The domains, less those that only add labels to another."""
+        added = {domain["name"] for domain in self.config["domains"] if domain.get("adds_to")}
+        return [name for name in self.domains if name not in added]
 
     @property
     def kept_bytes(self) -> int:
@@ -121,6 +137,8 @@ def _result(
     ]
     kept, routed = sizes_after(store, record), "experts" in trained[-1]
     last: list[Any] = [key and store.facts(key) for key in record["scores"][-1]]
+    rates = [class_rates(cell["confusion"]) if cell else {} for cell in last]
+    nothing: list[float | None] = [None] * len(config["classes"])
     passes = [marker["facts"].get("passes", {}) for marker in markers]
     environment = store.finished(record["trainings"][-1])["environment"]
     backends = [m["environment"]["backend"] for m in markers if "backend" in m["environment"]]
@@ -134,6 +152,9 @@ def _result(
         before=before or None,
         **asdict(summarise(matrix, before)),
         class_iou=[[_by_class(store, key, config) for key in row] for row in record["scores"]],
+        precision=[each.get("precision", nothing) for each in rates],
+        recall=[each.get("recall", nothing) for each in rates],
+        f1=[each.get("f1", nothing) for each in rates],
         steps=[facts["steps"] for facts in trained],
         memory=[count for count, _ in kept],
         memory_bytes=[size for _, size in kept],
@@ -202,7 +223,7 @@ def _tables(results: list[Result]) -> dict[str, list[dict[str, Any]]]:
     runs, scores, classes = [], [], []
     for result in results:
         name = {key: getattr(result, key) for key in _NAMING}
-        nested = ("config", "environment", "class_iou")
+        nested = ("config", "environment", "class_iou", "precision", "recall", "f1")
         runs.append({key: value for key, value in vars(result).items() if key not in nested})
         for i, row in enumerate(result.matrix):
             for j, value in enumerate(row):

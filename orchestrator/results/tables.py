@@ -7,6 +7,7 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from statistics import fmean, stdev
 from typing import Any
 
@@ -76,7 +77,7 @@ def by_setting(results: Sequence[Result]) -> list[list[Result]]:
         groups.setdefault(setting, {})[result.seed] = result
 
     def rank(runs: list[Result]) -> tuple[bool, float]:
-        final = _spread([result.final for result in runs], 1)
+        final = spread_of([result.final for result in runs], 1)
         return runs[0].superseded, -final.mean if final else math.inf
 
     return sorted((list(seeds.values()) for seeds in groups.values()), key=rank)
@@ -95,7 +96,7 @@ def summary(results: Sequence[Result]) -> Table:
     marks = ["status"] if any(result.superseded for result in results) else []
     rows: list[list[Cell]] = []
     for runs, each in zip(groups, settings, strict=True):
-        figures = [_spread(list(map(read, runs)), digits) for read, digits in _FIGURES.values()]
+        figures = [spread_of(list(map(read, runs)), digits) for read, digits in _FIGURES.values()]
         status = ["superseded" if runs[0].superseded else "current"] if marks else []
         rows.append([each["method"], *map(each.get, varied), str(len(runs)), *figures, *status])
     keys = (key.removeprefix("method.") for key in varied)
@@ -126,8 +127,8 @@ def remarks(results: Sequence[Result]) -> list[str]:
 def _on_routing(runs: Sequence[Result]) -> list[str]:
     """A sentence on how well the router of these seeds chose, if any domain has a score."""
     rows = [(j, row) for run in runs for j, row in enumerate(run.routing or ()) if row]
-    told = _spread([score for run in runs for score in run.told or ()], 1)
-    routed = _spread([run.final for run in runs], 1)
+    told = spread_of([score for run in runs for score in run.told or ()], 1)
+    routed = spread_of([run.final for run in runs], 1)
     if not (told and routed):
         return []
     right = sum(row[j] for j, row in rows) / sum(sum(row) for _, row in rows)
@@ -164,22 +165,24 @@ def settings_of(result: Result) -> dict[str, str]:
     }
 
 
-def matrix(results: Sequence[Result]) -> Table:
-    """Each domain's score after each stage, over seeds of one setting."""
+def matrix(results: Sequence[Result], every_column: bool = True) -> Table:
+    """Each domain's score after each stage, over seeds of one setting.
+
+    A domain that adds to another has an empty column, or without `every_column`, none.
+    """
     first = results[0]
-    names = first.domains[-len(first.matrix) :]
-    if first.before:
-        names = ["(bundle)", *names]
-    elif len(names) < len(first.domains):
-        names = ["(all)"]
+    names = ["(bundle)"] * bool(first.before) + first.stages
     seeds = [
         [result.before, *result.matrix] if result.before else result.matrix for result in results
     ]
     rows: list[list[Cell]] = [
-        [name, *(_spread(cell, 1) for cell in zip(*row, strict=True))]
+        [name, *(spread_of(cell, 1) for cell in zip(*row, strict=True))]
         for name, *row in zip(names, *seeds, strict=True)
     ]
-    return Table(["after", *first.domains], rows)
+    shown = [True, *(every_column or name in first.scored_domains for name in first.domains)]
+    return Table(
+        [*compress(["after", *first.domains], shown)], [[*compress(row, shown)] for row in rows]
+    )
 
 
 def to_terminal(table: Table, title: str | None = None) -> RichTable:
@@ -264,7 +267,8 @@ def to_latex(table: Table) -> str:
     return "\n".join([*lines, r"\end{tabular}", ""])
 
 
-def _spread(values: Sequence[float | None], digits: int) -> Spread | None:
+def spread_of(values: Sequence[float | None], digits: int = 1) -> Spread | None:
+    """The mean and deviation of those values that are known, if any is."""
     known = [value for value in values if value is not None]
     return Spread(fmean(known), stdev(known) if len(known) > 1 else None, digits) if known else None
 

@@ -14,6 +14,7 @@ from orchestrator.errors import explaining_a_full_disk
 from orchestrator.experiment.document import to_yaml
 from orchestrator.planning.checks import check
 from orchestrator.report import write_report
+from orchestrator.results.stored_data import StoredData
 from orchestrator.searches.outcome import Outcome, check_stored_values
 from orchestrator.searches.points import Space, check_objective
 from orchestrator.searches.study import JOURNAL, Study
@@ -37,7 +38,7 @@ def search(
         RunError: If no trial is complete.
     """
     experiment, store = as_experiment(experiment), Store(out)
-    space = Space(experiment)
+    space = Space(experiment, StoredData(store))
     if any(len(values) > 1 for values in experiment.grid.values()):
         say("A search leaves the grid aside, and takes the file's other values.")
     trainings = (stage for run in space.corners for stage in run.trainings)

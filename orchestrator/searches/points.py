@@ -14,10 +14,9 @@ from orchestrator.experiment.document import Document
 from orchestrator.experiment.names import built_in_base
 from orchestrator.experiment.space import Distribution
 from orchestrator.planning.builder import Run
-from orchestrator.planning.planner import Planner
+from orchestrator.planning.planner import Planner, Stored
 from orchestrator.results.result import scores_of
 from orchestrator.stages import Evaluate, Stage, TrainOffline, TrainOnline, digest
-from orchestrator.store import Store
 
 Point = dict[str, Any]
 
@@ -30,9 +29,9 @@ class Space:
     Every run made here is scored on validation splits, and so knows nothing of test files.
     """
 
-    def __init__(self, experiment: Experiment) -> None:
+    def __init__(self, experiment: Experiment, stored: Stored | None = None) -> None:
         self.experiment = experiment
-        self.planner = Planner(experiment)
+        self.planner = Planner(experiment, stored)
         # An override of a key that the grid also lists is held as an axis of one value.
         self._fixed = {
             key: values[0] for key, values in experiment.grid.items() if len(values) == 1

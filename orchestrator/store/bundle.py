@@ -69,8 +69,23 @@ class LearnedDomain(Settings):
     width: PositiveFloat | None = when_set(None)
     whole: int = when_set(0, ge=0, le=8192**2)
     """If a model was imported with it, the most pixels of a scene that go through at once."""
+    adds_to: str | None = when_set(None)
+    """The domain that it gave more labels for."""
+    content: str | None = when_set(None)
+    """A hash of its training files, and of how they were read."""
+    withheld: bool = when_set(False)
+    """Whether its pixels were taken out of the bundle."""
     best: float | None = None
     """The highest score that any stage has had on it."""
+
+    def reading(self) -> dict[str, Any]:
+        """The keys of a domain that is read as this one was."""
+        scale = (
+            {"resolution": self.resolution[0]}
+            if self.resampled and self.resolution
+            else {"scale": self.scale}
+        )
+        return self.model_dump(mode="json", include={"bands", "range", "nodata"}) | scale
 
     def regions(self, split: str) -> Iterator[tuple[str, Window | None]]:
         """Each image's digest, with the block of it that the split held, or None for all of it."""
@@ -104,6 +119,8 @@ class Description(Settings):
     domains: tuple[LearnedDomain, ...] = Field(min_length=1)
     scoring: Scoring = Scoring()
     experts: int = when_set(0, ge=0)
+    threshold: float | None = when_set(None, gt=0, lt=1)
+    turns: bool = when_set(False)
 
     @model_validator(mode="after")
     def _check_blueprint(self) -> Self:
@@ -112,6 +129,8 @@ class Description(Settings):
             raise ValueError("`blueprint` and `classes` differ in their number of classes.")
         if not model.is_own and (FILE_OPTIONS & model.options.keys() or ":" in model.encoder):
             raise ValueError("`blueprint` names weights outside the bundle.")
+        if self.threshold and len(self.classes) > 2:
+            raise ValueError("`threshold` is for two classes.")
         bands = self.blueprint.bands
         if {len(model.mean or ()), len(model.std or ())} - {0, 1, bands}:
             raise ValueError("`blueprint` has a mean or a std for other bands.")
@@ -137,6 +156,10 @@ class Bundle:
     scoring: Scoring
     experts: int = 0
     """How many the weights hold, with a router. 0 for a plain model."""
+    threshold: float | None = None
+    """Of two classes, the probability over which a pixel is the second, if not a half."""
+    turns: bool = False
+    """Whether it was trained on turned patches, and so on mirrored ones of any kind."""
     sources: dict[str, Domain] = field(default_factory=dict, compare=False)
     """A run's own domains by name, with their paths, which no bundle records."""
 
@@ -207,6 +230,14 @@ class Bundle:
         if name is not None and name not in by_name:
             raise InputError(f"--domain: the model learned no '{name}'. {suggest(name, by_name)}")
         return self.domains if name is None else (by_name[name],)
+
+
+def check_threshold(threshold: float | None, bundle: Bundle) -> None:
+    """Raise InputError unless it is a probability, for a model of two classes, or None."""
+    if threshold is not None and len(bundle.classes) > 2:
+        raise InputError("--threshold is for two classes. Of more, the likeliest is taken.")
+    if threshold is not None and not 0 < threshold < 1:
+        raise InputError("--threshold is a probability, above 0 and below 1.")
 
 
 def portable(blueprint: ModelSpec) -> ModelSpec:

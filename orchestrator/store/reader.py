@@ -1,6 +1,6 @@
 """What finished stages hold, and how it is read."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import pairwise
@@ -17,6 +17,7 @@ from orchestrator.store.memory import picked, starts_of
 POOL = "pool.parquet"
 ROUTER = "router.safetensors"
 STATE = "state.safetensors"
+USUAL = "usual.safetensors"
 WEIGHTS = "weights.safetensors"
 
 
@@ -111,7 +112,9 @@ class Remembered:
         return self.patches.compressed(self.places[self.rows[number]])
 
 
-def save_examples(examples: Iterable[Example], folder: Path, **notes: int) -> int:
+def save_examples(
+    examples: Iterable[Example], folder: Path, scenes: Sequence[str] = (), **notes: int
+) -> int:
     """Write them as a frame store, with `notes` in its index, and return how many there were."""
     from domains.patches import store
 
@@ -121,5 +124,5 @@ def save_examples(examples: Iterable[Example], folder: Path, **notes: int) -> in
             append(image, mask)
             shapes.append(mask.shape)
             kind = {"dtype": image.dtype.name, "bands": image.shape[-1]}
-    store.write_index(folder, **kind, **notes, scenes=[""] * len(shapes), shapes=shapes)
+    store.write_index(folder, **kind, **notes, scenes=scenes or [""] * len(shapes), shapes=shapes)
     return len(shapes)

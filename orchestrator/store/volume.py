@@ -101,7 +101,7 @@ class Volume:
 
     def files(self, folder: str) -> dict[str, int]:
         """The size of each file under a folder, by its name from there."""
-        base = f"{self.root}/{folder}"
+        base = f"{self.root}/{folder}".rstrip("/")
         everything = fs.FileSelector(base, allow_not_found=True, recursive=True)
         found = self._request(self.filesystem.get_file_info, everything)
         return {info.path[len(base) + 1 :]: info.size for info in found if info.is_file}

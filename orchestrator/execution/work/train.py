@@ -14,6 +14,7 @@ from learning.architectures import Architecture
 from learning.batches.data import Rows, Use, shuffled_batches
 from learning.experts.descriptors import describe_domain
 from learning.experts.expert_set import ExpertSet
+from learning.experts.router import Chooser
 from learning.memories import Memory, Merged, Past, refuse_other_rows, with_defaults
 from learning.memories.refreshing import Refreshing
 from learning.training.checkpoints import load_tensors, save_tensors
@@ -81,6 +82,8 @@ def _make_room(
     router = experts.router
     cells = describe_domain(loop.examples.domains[-1], int(router.side))
     expert = architecture.extends(router, cells) if len(router) else None
+    if stage.adds_to is not None:
+        expert = Chooser(router).told(stage.adds_to).expert
     if expert not in (None, *range(len(experts))):
         raise ValueError(f"the architecture's `extends` chose {expert!r}, which is no expert")
     if expert is not None and expert != router.latest_expert:

@@ -34,6 +34,10 @@ CVAT = "# label:color_rgb:parts:actions\nbackground:0,0,0::\npond:61,61,245::\nR
     [
         (COLOURS[MASKS], {"labelmap.txt": CVAT}),
         (SWAPPED[MASKS], {"labelmap.txt": CVAT}),
+        (
+            SWAPPED[MASKS],
+            {"classes.csv": ";id;name;about\n7;0;ground;any\n8;1;pond;a b\n9;2;roof;c"},
+        ),
         (SWAPPED[MASKS], {"class_names.txt": "_background_\npond\nroof\n"}),
         (SWAPPED[MASKS], {"_classes.csv": "Pixel Value, Class\n0, background\n1, pond\n2, roof"}),
         (

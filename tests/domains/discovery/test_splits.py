@@ -44,7 +44,7 @@ def test_an_edit_changes_only_its_own_split(tmp_path, file):
     assert changed(before, fingerprints(tmp_path)) == {file.split("/")[0]}
 
 
-THROUGH_SCENES = {"name", "path", "stride", "code", "splits", "may_overlap", "unpaired"}
+THROUGH_SCENES = {"name", "path", "stride", "code", "splits", "may_overlap", "unpaired", "adds_to"}
 OTHER_VALUES = {
     "format": "carla",
     "variant": "x",

@@ -10,7 +10,7 @@ from rasterio.crs import CRS
 from rasterio.vrt import WarpedVRT
 
 from domains.errors import InputError
-from domains.outputs.masks import georeferencing
+from domains.outputs.geotiffs import georeferencing
 from domains.readers import remote_tiff
 from domains.readers.digests import describe
 from domains.readers.rasters import read_pixels
@@ -185,3 +185,11 @@ def test_a_remote_tiff_is_read_by_its_tiles(remote_cogs, top, left, side):
         np.testing.assert_array_equal(present, pixels[window.slices][..., 0] > 9)
         spans = [list(map(int, each[6:].split("-"))) for each in sent if each]
         assert 0 < sum(stop - start for start, stop in spans) < file.size / 8
+
+
+def test_world_files_with_no_crs_still_lay_a_mask_on_its_image(tmp_path):
+    for place in range(COUNT):
+        for name, pixels, shift in (("images", IMAGES, 0), ("masks", MASKS, 0.25)):
+            path = save(tmp_path / f"{name}/s{place}.png", pixels[place])
+            path.with_suffix(".pgw").write_text(world_file(place + shift))
+    np.testing.assert_array_equal(ground.read(tmp_path)[1][..., 8:], MASKS[..., :-8])

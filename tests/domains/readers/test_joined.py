@@ -9,7 +9,7 @@ from tests.domains import ground
 from tests.domains.ground import IMAGES, MASKS, SIDE, grid, raster
 from tests.domains.making import save
 
-LATER = IMAGES[::-1]
+LATER = IMAGES[:, ::-1]
 
 
 def write_pairs(folder, first="A", last="B", label="label", suffix=".png"):

@@ -185,3 +185,13 @@ def test_a_file_that_only_points_to_other_data_is_refused(tmp_path, text):
     (tmp_path / "all.geojson").write_text(text)
     with pytest.raises(InputError, match="only points to other data"):
         ground.read(tmp_path)
+
+
+def test_each_years_picture_gets_its_own_shapes_and_both_are_held_out_alike(tmp_path):
+    for year, left in ((2019, 0), (2023, 16)):
+        raster(tmp_path / f"ortho_{year}.tif", ground.IMAGES[year % 6], grid(0))
+        write_shapes(tmp_path / f"roofs_{year}.shp", [box(0, 0, left, 16)], ["a"])
+    for split in ground.splits_of(tmp_path, labels={"inside": "roof"}).values():
+        early, late = ([s for s in split.scenes if year in s.name] for year in ("2019", "2023"))
+        assert [scene.region for scene in early] == [scene.region for scene in late]
+        assert all(scene.mask.path.endswith("2019.shp") for scene in early)

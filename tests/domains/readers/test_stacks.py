@@ -5,8 +5,9 @@ import pytest
 from PIL import Image
 
 from domains.errors import InputError
-from domains.outputs.masks import georeferencing
-from orchestrator.deploy.scenes import plan_tasks
+from domains.outputs.geotiffs import georeferencing
+from domains.outputs.masks import mask_suffix
+from orchestrator.deploy.scenes import find_scenes
 from tests.domains import ground
 from tests.domains.ground import IMAGES, MASKS, grid, raster
 from tests.learning.rig import blueprint
@@ -28,8 +29,8 @@ def test_a_file_for_each_band_makes_one_scene(name, bands, tmp_path):
     np.testing.assert_array_equal(images, expected)
     np.testing.assert_array_equal(masks, MASKS)
     assert not notes
-    tasks = plan_tasks([tmp_path / "images"], (), blueprint(), tmp_path / "out", False, False)
-    assert [(t.mask.name, t.scene.header.bands) for t in tasks] == [
+    tasks = find_scenes([str(tmp_path / "images")], (), blueprint())
+    assert [(t.name.name, t.scene.header.bands) for t in tasks] == [
         (f"s{n}.tif", 3) for n in range(6)
     ]
 
@@ -96,5 +97,5 @@ def test_a_scene_that_is_clipped_flat_is_named(gain, offset, is_problem, tmp_pat
 def test_a_pictures_world_file_places_its_mask(tmp_path):
     Image.fromarray(IMAGES[0]).save(tmp_path / "a.jpg")
     (tmp_path / "a.jgw").write_text("1\n0\n0\n-1\n368000.5\n5806999.5\n")
-    (task,) = plan_tasks([tmp_path / "a.jpg"], (), blueprint(), tmp_path / "out", False, False)
-    assert (task.mask.name, georeferencing(task.scene)) == ("a.tif", {"transform": grid(0)})
+    (task,) = find_scenes([str(tmp_path / "a.jpg")], (), blueprint())
+    assert (mask_suffix(task.scene), georeferencing(task.scene)) == (".tif", {"transform": grid(0)})

@@ -181,3 +181,60 @@ def test_a_shapefile_and_an_orthophoto_go_from_init_to_a_report(tmp_path):
     assert done.returncode == 0, done.stderr
     assert load_results(tmp_path / "out")[0].final > 50
     assert "building" in (tmp_path / "out/report.html").read_text()
+
+
+@pytest.mark.parametrize("names", [("austin{}", "vienna{}"), ("{}a", "{}b")])
+def test_a_partly_labelled_folder_pairs_each_mask_with_its_own_image(tmp_path, names):
+    for n, (image, mask) in enumerate(SCENES):
+        save(tmp_path / f"data/images/{names[0].format(n)}.png", image)
+        save(tmp_path / f"data/images/{names[1].format(n)}.png", image[::-1])
+        save(tmp_path / f"data/gt/{names[0].format(n)}.png", mask)
+    domain, *_ = initialised(tmp_path / "data")
+    assert (domain.images, domain.unpaired) == (None, "skip")
+
+
+@pytest.mark.parametrize(
+    ("other", "kind", "keys"),
+    [
+        ("buildings.tif", "mask", {"images": "before.tif"}),
+        ("preview.tif", "preview", {"images": "before.tif"}),
+        ("after.tif", "later", {"dates": ("before.tif", "after.tif")}),
+    ],
+)
+def test_pictures_of_one_ground_are_told_apart_beside_shapes(tmp_path, other, kind, keys):
+    ground.raster(tmp_path / "data/before.tif", SCENES[0][0], ground.grid(0))
+    ground.raster(tmp_path / "data" / other, picture(kind, *SCENES[0]), ground.grid(0))
+    write_shapes(tmp_path / "data/buildings.shp", [box(0, 9, 9, 40)], ["a"])
+    assert initialised(tmp_path / "data")[0].model_dump(include=set(keys)) == keys
+
+
+@pytest.mark.parametrize(
+    ("files", "classes"),
+    [
+        ({"a.shp": {"user": "xy", "class_id": [3, 7]}}, ["class_3", "class_7"]),
+        ({"a.shp": {"housenum": "xy"}}, ["foreground"]),
+        (
+            {"houses.shp": {"type": "xy"}, "forest_area.shp": {"type": "xy"}},
+            ["forest_area", "houses"],
+        ),
+        ({"houses/export.shp": {}, "water/export.shp": {}}, ["houses", "water"]),
+        ({"houses.shp": {}, "water.shp.zip": {}}, ["houses", "water.shp"]),
+    ],
+)
+def test_the_classes_of_shapes_come_from_the_likeliest_names(tmp_path, files, classes):
+    ground.write(root := tmp_path / "data")
+    for number, (name, fields) in enumerate(files.items()):
+        (root / name).parent.mkdir(exist_ok=True)
+        shapes = shapely.to_wkb(
+            [
+                box(0, 9 * number + 4 * n, 0, 3).union(box(5, 9 * number + 4 * n, 0, 3)).envelope
+                for n in (0, 1)
+            ]
+        )
+        columns = [
+            np.array(list(values), "O" if isinstance(values, str) else int)
+            for values in fields.values()
+        ]
+        options = {"crs": ground.UTM, "geometry_type": "Polygon", "driver": "ESRI Shapefile"}
+        pyogrio.raw.write(root / name, shapes, columns, list(fields), **options)
+    assert list(initialised(root)[1]) == ["background", *classes]

@@ -2,6 +2,7 @@ import json
 import resource
 import signal
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,7 +18,7 @@ from domains.outputs import polygons
 from domains.outputs.masks import write_mask
 from domains.readers import strips
 from domains.readers.rasters import File, read_header
-from orchestrator.deploy import segmenter
+from orchestrator.deploy import segmenter, tasks
 from orchestrator.deploy.predicting import predict
 from orchestrator.store.bundle import Bundle
 from tests.orchestrator.deploy.conftest import ODD_NAME
@@ -193,13 +194,12 @@ def test_a_tall_scene_is_never_held_whole(bundle, tmp_path, cramped):
         segmenter.Recipe(bundle.blueprint, bundle.classes, 32, 0, False),
         bundle.weights.read_bytes(),
     )
-    task = segmenter.SceneTask(
-        File(str(scene), 0, "", read_header(str(scene))), tmp_path / "m.tif", None
-    )
-    model._slider_of(None)  # which loads the weights
+    file = File(str(scene), 0, "", read_header(str(scene)))
+    task = tasks.SceneTask(file, (tasks.Piece(file, Path("m.tif")),))
+    model.slider_of(None)  # which loads the weights
     tracemalloc.start()
     try:
-        assert model.attempt(task, lambda pixels: None) is None
+        assert model.attempt(task, segmenter.Writing(str(tmp_path)), lambda pixels: None) == []
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

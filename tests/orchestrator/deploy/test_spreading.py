@@ -22,5 +22,7 @@ def test_a_lost_worker_costs_one_retry(cluster, tmp_path):
 
     done = []
     with closing(pool.Trainers(Shape(1, 0), 1)) as workers:
-        assert _work_through(workers, [Fragile()], done.append, NodeWatch(Shape(1, 0), 60)) == []
+        assert _work_through(workers, [Fragile()], done.append, NodeWatch(Shape(1, 0), 60)) == [
+            None
+        ]
     assert done == [5]

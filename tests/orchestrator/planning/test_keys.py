@@ -116,7 +116,12 @@ OF_FILES = {
     "nodata": 0.0,
 }
 BY_CONTENT = {"domains.0.path", "start_from", "domains.0.code", "train.code"}
-BY_CONTENT |= {"domains.0.splits", "domains.0.may_overlap", "domains.0.unpaired"}
+BY_CONTENT |= {
+    "domains.0.splits",
+    "domains.0.may_overlap",
+    "domains.0.unpaired",
+    "domains.0.adds_to",
+}
 CANNOT_CHANGE_A_RESULT = {
     "name",
     "domains.0.name",
