@@ -17,6 +17,7 @@ from orchestrator.planning.builder import Run
 from orchestrator.planning.planner import Planner, Stored
 from orchestrator.results.result import scores_of
 from orchestrator.stages import Evaluate, Stage, TrainOffline, TrainOnline, digest
+from orchestrator.store import Store
 
 Point = dict[str, Any]
 
