@@ -1,7 +1,7 @@
 """The `domains` and `patch` sections of the experiment file."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Literal, Self
 
@@ -39,6 +39,10 @@ class Domain(Settings):
     """A folder, or as text a URI."""
     adds_to: str | None = when_set(None)
     """The earlier domain that these are more labels for. All its scenes are then trained on."""
+    classes: Annotated[tuple[str, ...], Field(min_length=1)] | None = when_set(None)
+    """Those that its training labels cover. The others may lie in its background."""
+    protocol: Literal["overlapped", "disjoint"] | None = when_set(None)
+    """Set for a step of a benchmark, whose masks label every class."""
     format: str = "folder"
     variant: str | None = None
     images: str | Annotated[tuple[str, ...], Field(min_length=1, max_length=16)] | None = None
@@ -93,6 +97,27 @@ class Domain(Settings):
     def image_patterns(self) -> tuple[str, ...]:
         """The patterns of the pictures that make a scene, if any are given."""
         return self.dates or ((self.images,) if isinstance(self.images, str) else self.images or ())
+
+    def covers(self, classes: Sequence[str]) -> tuple[int, ...]:
+        """The numbers of the classes that its training labels cover, the first always included."""
+        own: Collection[str] = self.classes or classes
+        if not self.classes and self.format in DATASETS:
+            own = DATASETS[self.format].labelled(self.variant, classes, self.labels)
+        return tuple(n for n, name in enumerate(classes) if not n or name in own)
+
+    def outputs(self, classes: Sequence[str]) -> int:
+        """How many of the classes, from the first on, a model needs in order to learn it."""
+        return max(self.covers(classes)) + 1 if self.classes else len(classes)
+
+    def reads(self, classes: Sequence[str]) -> tuple[str, ...]:
+        """The classes that its masks are read with, which a class added later leaves the same."""
+        named = (n + 1 for n, name in enumerate(classes) if name in self.labels.values())
+        return tuple(classes[: None if self.protocol else max([self.outputs(classes), *named])])
+
+    @field_validator("classes", mode="before")
+    @classmethod
+    def _allow_one_class(cls, given: Any) -> Any:
+        return [given] if isinstance(given, str) else given
 
     @field_validator("format")
     @classmethod
@@ -157,6 +182,8 @@ class Domain(Settings):
                 raise ValueError(f"`{key}` means nothing to format '{self.format}'. Remove it.")
         if len(set(self.image_patterns)) < len(self.image_patterns):
             raise ValueError("one pattern is given twice. Each names another picture of a scene.")
+        if self.protocol and not self.classes:
+            raise ValueError("`protocol` needs steps, as in `15-5`, or else this step's `classes`.")
         if self.images and self.dates:
             raise ValueError("`dates` has the patterns of the images. Remove `images`.")
         if len(self.image_patterns) > 1 and self.format != "folder":
@@ -174,6 +201,11 @@ class Domain(Settings):
         """
         if len(classes) > MAX_CLASSES or "ignore" in classes:
             raise InputError(f"classes: give at most {MAX_CLASSES}, and call none 'ignore'.")
+        for name in (name for name in self.classes or () if name not in classes):
+            hint = suggest(name, classes)
+            raise InputError(f"domain '{self.name}', classes: '{name}' is not a class. {hint}")
+        if self.classes and len(self.covers(classes)) < 2:
+            raise InputError(f"domain '{self.name}', classes: name one besides '{classes[0]}'.")
         place = f"domain '{self.name}', labels"
         dataset = DATASETS.get(self.format)
         words = dataset.class_names() if dataset else {"transparent", "inside", "outside"}

@@ -65,6 +65,13 @@ BUILT_IN = {
     "mas": BuiltIn(
         "regularizer", "learning.regularizers.mas:MAS", strength=Strength(0.003, 1e-3, 1e2)
     ),
+    "mib": BuiltIn(
+        "regularizer",
+        "learning.regularizers.mib:MiB",
+        strength=Strength(10, 1, 1e3),
+        from_weights=True,
+    ),
+    "plop": BuiltIn("regularizer", "learning.regularizers.plop:PLOP", from_weights=True),
     "carla": BuiltIn(
         "simulator", "domains.simulators.carla:Carla", options=CarlaOptions, external=True
     ),

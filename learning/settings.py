@@ -202,6 +202,8 @@ class Train(Settings):
     precision: Precision = "auto"
     loss: dict[str, PositiveFloat] = Field({"cross-entropy": 1.0}, min_length=1)
     class_weights: tuple[Annotated[float, Field(ge=0)], ...] | None = None
+    unlabelled: Literal["unknown", "background"] = when_set("unknown")
+    """What the loss takes a class for, in a domain that did not label it."""
     freeze: Literal["encoder", "batch-norm"] | None = when_set(None)
     encoder_lr: PositiveFloat | None = when_set(None)
     warmup: int = when_set(0, ge=0)

@@ -25,6 +25,9 @@ UNKEYED = {"key": False}
 WHEN_SET = {"key": "when set"}
 """For a field whose absence, None, leaves the key that a stored stage already has."""
 
+Unlabelled = tuple[int, ...]
+"""The model's classes that a domain's labels do not cover."""
+
 Count = Callable[["Stage"], int]
 """The number of patches or frames that a data stage holds."""
 
@@ -189,6 +192,10 @@ class Training(Stage):
     strength: float = 0.0
     simulation: Simulation | None = None
     simulated_ratio: float = 0.0
+    grows_from: int | None = field(default=None, metadata=WHEN_SET)
+    """The count of classes in `start`, if this model has more."""
+    unlabelled: tuple[Unlabelled, ...] | None = field(default=None, metadata=WHEN_SET)
+    """For each domain that it draws on."""
 
     @property
     def pretrained(self) -> Pretrained | None:
@@ -210,6 +217,7 @@ class TrainOffline(Training):
     memory: Code | None = None
     held: Stage | None = None
     validation: tuple[Stage, ...] = ()
+    validation_unlabelled: tuple[Unlabelled, ...] | None = field(default=None, metadata=WHEN_SET)
     adds_to: int | None = field(default=None, metadata=WHEN_SET)
     """For experts, the place of the domain whose expert is to learn these labels."""
 
@@ -307,6 +315,7 @@ class Consolidate(Stage):
     held: Stage | None
     seed: int
     position: int
+    unlabelled: Unlabelled | None = field(default=None, metadata=WHEN_SET)
 
     def cost(self, count: Count) -> float:
         """A fixed guess, whatever the size of the domain."""
@@ -343,6 +352,7 @@ class Evaluate(Stage):
     """For experts, the place of the split's domain, if it has been learned."""
     routing: int | None = field(default=None, metadata=WHEN_SET)
     """For experts, the version of the router's rules."""
+    unlabelled: Unlabelled | None = field(default=None, metadata=WHEN_SET)
 
     def cost(self, count: Count) -> float:
         """One forward pass for each example, and a fixed overhead."""

@@ -1,6 +1,6 @@
 """Public datasets, each a declaration over the one strict reader."""
 
-from domains.datasets import aerial, driving
+from domains.datasets import aerial, driving, photographs
 from domains.datasets.declaration import Dataset, plain
 from domains.errors import InputError, suggest
 
@@ -20,6 +20,8 @@ DATASETS: dict[str, Dataset] = {
     "gta5": driving.GTA5,
     "viper": driving.VIPER,
     "carla": driving.CARLA,
+    "voc": photographs.VOC,
+    "ade20k": photographs.ADE20K,
 }
 
 

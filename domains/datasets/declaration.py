@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from domains.errors import InputError
@@ -26,6 +27,7 @@ class Variant:
     masks: tuple[str, ...]  # for each scene, the first found is read
     legend: Legend
     splits: Mapping[str, str] = field(default_factory=dict)  # folder or scene id -> our split
+    test_list: str | None = None  # the file that names the test scenes; the others are for training
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,16 @@ class Dataset:
         if self.must_choose:
             raise InputError(self.must_choose)
         return self.variants
+
+    def labelled(
+        self, variant: str | None, classes: Sequence[str], given: Mapping[str, str]
+    ) -> set[str]:
+        """Those of `classes` that cannot lie in its background. With no background, that is all."""
+        found = set[str]()
+        for each in self.choose(variant).values():
+            with suppress(InputError):  # which reading it will raise
+                found.update(map_legend(each.legend, classes, given).values())
+        return found if found and plain(classes[0]) == "background" else set(classes)
 
     def own_classes(self) -> list[str]:
         """The classes of the first variant, under the names that the most datasets share."""

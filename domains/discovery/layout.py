@@ -4,13 +4,14 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import PurePosixPath
 
 from domains.code import is_own
 from domains.datasets import DATASETS
 from domains.datasets.declaration import Variant, map_legend
 from domains.discovery import folders
 from domains.discovery.legends import labels_by, legend_for
-from domains.discovery.lists import follow_lists
+from domains.discovery.lists import MOST_BYTES, follow_lists
 from domains.discovery.own_folder import passed_over, read_folder
 from domains.discovery.pairing import Entry, Groups, Pair, Pairing, pair
 from domains.errors import InputError
@@ -19,7 +20,7 @@ from domains.readers.own_datasets import WHOLE, OwnDataset
 from domains.readers.rasters import File
 from domains.readers.side_files import side_files
 from domains.settings import SPLITS, Domain
-from domains.storage.files import list_files, locate
+from domains.storage.files import list_files, locate, open_file
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ def find_layout(
     domain: Domain, classes: Sequence[str], wanted: Collection[str] = SPLITS
 ) -> FileLayout:
     """List a domain's files and pair them, by its dataset's patterns or as a user's folder."""
+    classes = domain.reads(classes)
     if is_own(domain.format):
         return _own_dataset(domain, classes, wanted)
     assert domain.path is not None
@@ -65,6 +67,8 @@ def find_layout(
         )
     if dataset.partly_labelled:
         groups = {split: group._replace(lone_images=[]) for split, group in groups.items()}
+    if listed := variants[name].test_list:
+        groups = _with_listed_tests(root, paths, groups[None], listed)
     legend = variants[name].legend
     try:
         labels = map_legend(legend, classes, domain.labels)
@@ -80,6 +84,17 @@ def find_layout(
         notes.append(f"Left out of training and scores: {', '.join(dict.fromkeys(lacking))}.")
     implied = {"labels": labels, "bands": domain.bands or bands, "variant": name}
     return FileLayout(root, domain.model_copy(update=implied), groups, notes)
+
+
+def _with_listed_tests(root: str, paths: list[str], group: Pairing, pattern: str) -> Groups:
+    if not (path := next(filter(_regex(pattern).search, paths), None)):
+        name = pattern.replace("\\", "")
+        raise InputError(f"{root} has no {name}, which names the held-out scenes. Restore it.")
+    with open_file(f"{root}/{path}") as file:
+        names = set(file.read(MOST_BYTES).decode("utf-8-sig", "replace").split())
+    test = [each for each in group.pairs if PurePosixPath(each.image).stem in names]
+    train = [each for each in group.pairs if PurePosixPath(each.image).stem not in names]
+    return {"train": group._replace(pairs=train), "test": Pairing(test, [], [], [])}
 
 
 def _own_folder(root: str, paths: list[str], domain: Domain, classes: Sequence[str]) -> FileLayout:

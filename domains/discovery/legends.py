@@ -7,14 +7,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from domains.datasets.declaration import plain
+from domains.datasets.photographs import VOC_CLASSES
 from domains.discovery.folders import Kinds
 from domains.discovery.pairing import Groups, pairs_in
 from domains.errors import InputError
 from domains.settings import COLOUR, NUMBER, Domain
 from domains.storage.files import open_file
 
-VOC = """background aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog horse
-motorbike person pottedplant sheep sofa train tvmonitor"""
 _VOC_FILE = re.compile(
     r"(?:^|/)(?:SegmentationClass\w*/20\d\d_\d{6}\.png|ImageSets/Main/aeroplane)"
 )
@@ -46,7 +45,10 @@ def _first_legend(root: str, paths: Sequence[str], yolo: bool) -> dict[str, str]
         if found := (_in_yaml(text) if yolo else {}) if is_yaml else _in_lines(text, yolo):
             return found
     if any(map(_VOC_FILE.search, paths)):
-        return {**{str(number): name for number, name in enumerate(VOC.split())}, "255": "void"}
+        return {
+            **{str(number): name for number, name in enumerate(VOC_CLASSES.split())},
+            "255": "void",
+        }
     return {}
 
 

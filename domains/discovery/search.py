@@ -39,7 +39,7 @@ class SceneSearch:
     def scenes(self, name: str) -> list[Scene]:
         """The usable scenes of the split `name`, drawn from others if it has no folder."""
         shares = None
-        if self.layout.domain.adds_to:
+        if self.layout.domain.adds_to and not self.layout.domain.protocol:
             if name != "train" or not (group := self.groups.get(None) or self.groups.get(name)):
                 return []
             if others := sorted(filter(None, self.groups.keys() - {name})):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from domains import IGNORE
+from domains.datasets import DATASETS
 from domains.discovery.splits import search_splits
 from domains.errors import InputError
 from domains.parallel import Progress, in_order
@@ -75,7 +76,8 @@ def take_census(
         census.notes.append("There is no labelled test split: add one, or set `score_on: val`.")
     if census.counts and not census.problems:
         totals = {name: sum(c.pixels[name] for c in census.counts.values()) for name in classes}
-        if absent := [name for name, total in totals.items() if not total]:
+        covered = (classes[number] for number in domain.covers(classes))
+        if absent := [name for name in covered if not totals[name]]:
             census.notes.append(f"No pixel is of these classes: {', '.join(absent)}.")
     census.notes = list(dict.fromkeys(census.notes))
     census.problems = list(dict.fromkeys(census.problems))
@@ -102,6 +104,21 @@ def unlearnable(censuses: Sequence[Census], classes: Sequence[str]) -> list[str]
             f"the masks' nodata tag is {tag:g}. If that value is a class, declare it in `labels`"
         )
     return [f"No training pixel is of these classes: {', '.join(absent)}. Likely cause: {cause}."]
+
+
+def ask_what_is_labelled(censuses: Sequence[Census], classes: Sequence[str]) -> None:
+    """Add a note to each domain that lacks a class which another has, and does not say why."""
+    counted = [census for census in censuses if "train" in census.counts and not census.problems]
+    anywhere = [n for n in classes[1:] if any(c.counts["train"].pixels[n] for c in counted)]
+    for census in counted:
+        domain, pixels = census.splits["train"].domain, census.counts["train"].pixels
+        lacking, own = ([n for n in anywhere if bool(pixels[n]) == has] for has in (False, True))
+        if lacking and own and not domain.classes and domain.format not in DATASETS:
+            census.notes.append(
+                f"Its training labels have no {', '.join(lacking)}, which another domain's have. "
+                f"Is there none here, or was it left as '{classes[0]}'? If it was left, give the "
+                f"domain `classes: [{', '.join(own)}]`. If there is none, list every class there."
+            )
 
 
 def _count_split(

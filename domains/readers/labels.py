@@ -25,24 +25,35 @@ class Decoded(NamedTuple):
 
     classes: np.ndarray
     moved: np.ndarray | None = None  # true where noise was snapped to a declared value
-    targets: frozenset[int] = frozenset()  # which of 1 and 255 stood for the second of two classes
+    targets: frozenset[int] = frozenset()  # which of its number and 255 stood for a sole class
 
 
 class LabelMap:
-    """A domain's `labels`, or the default ones, as look-up tables."""
+    """A domain's `labels`, or the default ones, as look-up tables.
+
+    `later` are classes that came after the domain, and so are its background. `sole` is the number
+    of its only other class, if it has just one: that is also what 255, or a bare polygon, means.
+    """
 
     def __init__(
-        self, labels: Mapping[str, str], classes: Sequence[str], *, threshold: bool = False
+        self,
+        labels: Mapping[str, str],
+        classes: Sequence[str],
+        *,
+        threshold: bool = False,
+        later: Sequence[str] = (),
+        sole: int | None = None,
     ) -> None:
-        index = {name: number for number, name in enumerate(classes)} | {"ignore": IGNORE}
-        self.declared = {key: index[name] for key, name in labels.items()} or {
-            str(number): number for number in range(len(classes))
-        }
-        implied = {} if labels else index | ({"inside": 1} if len(classes) == 2 else {})
+        index = {name: number for number, name in enumerate(classes)} | dict.fromkeys(later, 0)
+        default = {str(number): own for number, own in enumerate(index.values())}
+        index["ignore"] = IGNORE
+        self.declared = {key: index[name] for key, name in labels.items()} or default
+        self._sole = sole or int(len(classes) == 2)
+        implied = {} if labels else index | ({"inside": self._sole} if self._sole else {})
         self.for_polygons = implied | self.declared
         self._threshold = threshold
-        self._guess_target = not labels and len(classes) == 2
-        keys = self.declared | ({"255": 1} if self._guess_target else {})
+        self._guess_target = not labels and bool(self._sole)
+        keys = self.declared | ({"255": self._sole} if self._guess_target else {})
         numbers = {int(key): c for key, c in keys.items() if NUMBER.fullmatch(key)}
         colours = {int(key[1:], 16): c for key, c in keys.items() if COLOUR.fullmatch(key)}
         self._by_index, self._by_colour = numbers, colours
@@ -58,7 +69,8 @@ class LabelMap:
             values, coloured = self._through_palette(file, values, pixels.palette)
         classes = self._look_up(values, coloured)
         if self._guess_target and file.header.lossy:
-            classes[values == (GREY if coloured else 1)] = _UNDECLARED  # noise around 0
+            pure = (values == 0) | (values == 255 * (GREY if coloured else 1))
+            classes[~pure] = _UNDECLARED  # noise around 0, which is no class's number
         self._ignore_gaps(file, pixels, classes)
         moved = None
         if (undeclared := classes == _UNDECLARED).any() or file.header.lossy:
@@ -70,8 +82,8 @@ class LabelMap:
             moved = undeclared
         if not self._guess_target or file.header.lossy:
             return Decoded(classes, moved)
-        unit, target = GREY if coloured else 1, classes == 1
-        seen = frozenset(n for n in (1, 255) if (target & (values == n * unit)).any())
+        unit, target = GREY if coloured else 1, classes == self._sole
+        seen = frozenset(n for n in (self._sole, 255) if (target & (values == n * unit)).any())
         return Decoded(classes, moved, seen)
 
     @cached_property
@@ -134,7 +146,7 @@ class LabelMap:
         """For a JPEG's undeclared values, the classes of the nearest declared ones."""
         declared = {c: n for c, n in self._colours.items() if c != TRANSPARENT}
         if self._guess_target:
-            del declared[GREY]
+            declared = {colour: declared[colour] for colour in (0, 255 * GREY)}
         known, classes = unpack(np.array(list(declared))), np.array(list(declared.values()))
         close = np.abs(known[:, None] - known).max(axis=2) < _JPEG_GAP
         if not declared or (close & (classes[:, None] != classes)).any():

@@ -16,7 +16,7 @@ from domains.parallel import in_order
 from domains.readers import annotations, changes, idd, synthetic
 from domains.readers.digests import ensure_unchanged
 from domains.readers.imagery import Imagery
-from domains.readers.labels import Decoded, LabelMap
+from domains.readers.labels import Decoded, LabelMap, count_values
 from domains.readers.profile import profile_of, stored_levels
 from domains.readers.rasters import File, read_pixels
 from domains.readers.scenes import GoneSplit, Scene, Split
@@ -25,6 +25,7 @@ from domains.storage import files
 from domains.storage.overwriting import is_unedited
 
 _FAR_BEYOND, _FAINT = 0.25, 20
+_STRIP_PIXELS = 2**24
 _DRAW = {
     "synthetic": synthetic.draw,
     "streets": synthetic.draw_street,
@@ -44,7 +45,7 @@ class Reading(NamedTuple):
     """A decoded window: its H×W×bands image and its H×W mask.
 
     `moved` counts the noisy mask pixels that were snapped to a label. `targets` gives the mask's
-    path for each of 1 and 255 that stood for the second of two classes.
+    path for each of its number and 255 that stood for a domain's sole class.
     """
 
     image: np.ndarray
@@ -61,14 +62,15 @@ class Findings:
     targets: dict[int, str] = field(default_factory=dict)
 
     def add(self, reading: Reading) -> None:
-        """Count a reading. Raises `InputError` once both 1 and 255 have meant the second class."""
+        """Count a reading. Raises `InputError` once a class was both its number and 255."""
         self.moved += reading.moved
         known, self.targets = len(self.targets), reading.targets | self.targets
         if known < len(self.targets) == 2:
+            number = min(self.targets)
             raise InputError(
-                f"{self.targets[1]} holds mask value 1 and {self.targets[255]} holds 255, so 255 "
-                "could be the second class or unlabelled. Say which in `labels`, as in "
-                "{0: first, 1: second, 255: ignore} with your class names."
+                f"{self.targets[number]} holds mask value {number} and {self.targets[255]} holds "
+                "255, so 255 could be the second class or unlabelled. Say which in `labels`, as in "
+                f"{{0: first, {number}: second, 255: ignore}} with your class names."
             )
 
 
@@ -99,7 +101,15 @@ class Reader:
         if split.range_from:
             self.imagery = self.imagery.fitted(split.range_from)
         threshold = domain.format in DATASETS and DATASETS[domain.format].threshold
-        self.labels = LabelMap(domain.labels, split.classes, threshold=threshold)
+        self._classes, covered = domain.reads(split.classes), domain.covers(split.classes)
+        self.labels = LabelMap(
+            domain.labels,
+            self._classes,
+            threshold=threshold,
+            later=split.classes[len(self._classes) :],
+            sole=covered[1] if domain.classes and not (covered[2:] or domain.protocol) else None,
+        )
+        self._held: dict[Scene, bool] = {}
         self._touched: dict[str, set[bool]] = defaultdict(set)
         """For each scene with vector labels, whether a shape reached each window that was read."""
         self._flat: dict[Scene, set[bool]] = defaultdict(set)
@@ -128,7 +138,29 @@ class Reader:
         """Decode a window's image and mask, at this reader's scale.
 
         With `labels_only` the image comes back empty, and is decoded only to find missing pixels.
+        A training mask holds only the classes that its domain covers.
         """
+        reading, covered = self._read(request, labels_only), self.split.covered
+        if self.split.name != "train" or not covered:
+            return reading
+        table = np.zeros(IGNORE + 1, np.uint8)
+        table[[*covered, IGNORE]] = [*covered, IGNORE]
+        if self.split.domain.protocol and not self._is_in_step(request.scene, covered):
+            table[:] = IGNORE
+        return reading._replace(mask=table[reading.mask])
+
+    def _is_in_step(self, scene: Scene, covered: tuple[int, ...]) -> bool:
+        """A step has the scenes with one of its classes, and if disjoint, with no later one."""
+        if scene not in self._held:
+            (height, width), counts = self.zoom(scene).shape, np.zeros(IGNORE + 1, np.int64)
+            for top in range(0, height, rows := max(1, _STRIP_PIXELS // width)):
+                strip = Window(top, 0, min(top + rows, height), width)
+                counts += count_values(self._read(Request(scene, strip, strip), True).mask)
+            later = self.split.domain.protocol == "disjoint" and counts[covered[-1] + 1 : -1].any()
+            self._held[scene] = bool(counts[list(covered[1:])].any() and not later)
+        return self._held[scene]
+
+    def _read(self, request: Request, labels_only: bool) -> Reading:
         scene, window, fresh = request
         zoom = self.zoom(scene)
         source = zoom.source(window)
@@ -147,7 +179,7 @@ class Reader:
                     self._flat[scene].add(_is_clipped_flat(image, missing))
         else:
             look, size = str(self.split.domain.look), scene.region.right
-            drawn = _DRAW[self.split.domain.format](look, scene.name, size, self.split.classes)
+            drawn = _DRAW[self.split.domain.format](look, scene.name, size, self._classes)
             image, mask = (plane[source.slices] for plane in drawn)
         image = np.empty(0, self.dtype) if labels_only else zoom.smooth(image, window)
         return Reading(image, zoom.nearest(mask, window), moved, targets)
@@ -223,6 +255,13 @@ class Reader:
 
     def nothing_labelled(self) -> InputError:
         """The error for a split in which every pixel is ignored or missing."""
+        if (domain := self.split.domain).protocol and self.split.name == "train":
+            own = list(domain.classes or ())
+            return InputError(
+                f"domain '{domain.name}': no training scene holds {some_of(own)}"
+                + (" and no later class." if domain.protocol == "disjoint" else ".")
+                + " Check `labels`, or choose another `protocol`."
+            )
         return InputError(
             f"{self.split.domain.path}: every pixel of the {self.split.name} split is ignored or "
             "missing. Check `labels` and `nodata`."

@@ -65,6 +65,12 @@ class Split:
         return 2 if self.domain.dates or self.domain.format == "changes" else 1
 
     @property
+    def covered(self) -> tuple[int, ...] | None:
+        """The classes that the domain says it labels, unless they are all that it is read with."""
+        covered, read = self.domain.covers(self.classes), self.domain.reads(self.classes)
+        return covered if self.domain.classes and len(covered) < len(read) else None
+
+    @property
     def size_in_bytes(self) -> int:
         """The size of the split's files, or of its pixels if they are generated."""
         generated = 4 * len(self.scenes) * (self.domain.scene_size or 0) ** 2
@@ -75,16 +81,17 @@ class Split:
         """A digest of all that decides the decoded pixels and labels, and of nothing else."""
         # A dataset of the user's is known by its pixels, and not by the code that gives them.
         unread = {"name", "path", "stride", "splits", "may_overlap", "unpaired", "adds_to"}
-        unread |= {"format"} if self.domain.code else set()
+        unread |= {"classes", "format"} if self.domain.code else {"classes"}
         content: list[object] = [
             LOGIC_VERSION,
-            self.classes,
+            self.domain.reads(self.classes),
             self.domain.model_dump(mode="json", exclude=unread),
             [([f.digest for f in s.files] or s.name, s.region) for s in self.scenes],
             [(image.digest, region) for image, region in self.range_from],
         ]
         content += [place for place, scene in enumerate(self.scenes) if scene.warped]
         content += [self.area.digest] if self.area else []
+        content += [self.covered] if self.covered else []
         read = (*self.files, *(image for image, _ in self.range_from))
         content += filter(None, (leaf.header.side_digest for file in read for leaf in file.leaves))
         return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from learning.batches.data import Rows
@@ -24,6 +25,8 @@ class DeviceBatch(NamedTuple):
     """The factor on this batch's mean loss."""
     domains: Rows | None = None
     """Each patch's domain, by its place in the run's sequence. None online."""
+    unlabelled: NDArray[np.bool_] | None = None
+    """N×classes: those that each patch's labels do not cover, if any do not."""
 
 
 def augment(

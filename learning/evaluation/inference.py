@@ -9,7 +9,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from domains import IGNORE
 from learning.batches.crops import pad
 from learning.batches.data import Batch, Example, Examples, Rows, stack
 from learning.evaluation.metrics import patch_scores
@@ -116,12 +115,12 @@ def _labelled(network: Network, examples: Iterable[Example]) -> Labelled:
 def _confusions(
     network: Network, labelled: Labelled, total: int, progress: Callable[[int, int], None]
 ) -> Iterator[Tensor]:
-    """One confusion matrix for each example, a batch at a time."""
+    """One confusion matrix for each example. A class that the model has yet to learn is ignored."""
     cells, done = network.classes**2, 0
     for predicted, masks in labelled:
         truth = network.send(masks).long()
         count = len(truth)
-        cell = torch.where(truth == IGNORE, cells, truth * network.classes + predicted)
+        cell = torch.where(truth >= network.classes, cells, truth * network.classes + predicted)
         cell += torch.arange(count, device=network.device)[:, None, None] * (cells + 1)
         counts = _count(cell.flatten(), count * (cells + 1)).view(count, -1)
         yield counts[:, :cells].reshape(count, network.classes, network.classes)

@@ -19,16 +19,33 @@ def class_iou(confusion: ArrayLike) -> NDArray[np.float64]:
     return np.divide(hits, union, out=np.full(hits.shape, np.nan), where=union > 0)
 
 
-def score(confusion: ArrayLike) -> float:
-    """A split's score in percent: the second class's IoU, or the mean over those in its truth.
+def left_out(confusion: ArrayLike, unlabelled: Sequence[int]) -> list[int]:
+    """Those of a domain's unlabelled classes that this split's truth does not hold either."""
+    in_truth = np.asarray(confusion).sum(1) > 0
+    return [number for number in unlabelled if number < len(in_truth) and not in_truth[number]]
 
-    NaN where the truth has no foreground, which is any class but the first. With nothing to find,
-    every model would score 0 of two classes, and of more, one that finds nothing would score 100.
+
+def as_labelled(confusion: ArrayLike, unlabelled: Sequence[int]) -> NDArray[np.int64]:
+    """The matrix, or a stack, with predictions of these classes counted as the first class."""
+    counts, columns = np.array(confusion), list(unlabelled)
+    counts[..., 0] += counts[..., columns].sum(-1)
+    counts[..., columns] = 0
+    return counts
+
+
+def score(confusion: ArrayLike, unlabelled: Sequence[int] = ()) -> float:
+    """A split's score in percent: its sole class's IoU, or the mean over those in its truth.
+
+    A class is sole if no other but the first was labelled. The score is NaN where the truth has no
+    foreground, which is any class but the first. With nothing to find, every model would score 0 of
+    two classes, and of more, one that finds nothing would score 100.
     """
-    iou, in_truth = class_iou(confusion), np.asarray(confusion).sum(1) > 0
+    counts = as_labelled(confusion, absent := left_out(confusion, unlabelled))
+    iou, in_truth = class_iou(counts), counts.sum(1) > 0
     if not in_truth[1:].any():
         return math.nan
-    return 100 * float(iou[1] if len(iou) == 2 else iou[in_truth].mean())
+    is_sole = len(iou) - len(absent) == 2
+    return 100 * float(iou[in_truth][-1] if is_sole else iou[in_truth].mean())
 
 
 def class_rates(confusion: ArrayLike) -> dict[str, list[float | None]]:
@@ -46,7 +63,7 @@ def class_rates(confusion: ArrayLike) -> dict[str, list[float | None]]:
 
 
 def resampled_changes(
-    old: NDArray[np.int64], new: NDArray[np.int64]
+    old: NDArray[np.int64], new: NDArray[np.int64], unlabelled: Sequence[int] = ()
 ) -> list[tuple[float, float] | None]:
     """95% intervals of the change in the score, and then in each class's IoU.
 
@@ -58,9 +75,8 @@ def resampled_changes(
     for _ in range(_RESAMPLINGS // 100 * (scenes > 1)):
         drawn = rng.multinomial(scenes, np.full(scenes, 1 / scenes), 100) @ flat
         for before, after in drawn.reshape(100, 2, classes, classes):
-            changes.append(
-                [score(after) - score(before), *100 * (class_iou(after) - class_iou(before))]
-            )
+            whole = score(after, unlabelled) - score(before, unlabelled)
+            changes.append([whole, *100 * (class_iou(after) - class_iou(before))])
     known = (column[~np.isnan(column)] for column in np.reshape(changes, (-1, 1 + classes)).T)
     ends = (np.percentile(each, (2.5, 97.5)).tolist() if each.size else None for each in known)
     return [each and (each[0], each[1]) for each in ends]

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from learning.experts.differences import add, subtract
 from learning.experts.router import Router
+from learning.models.growth import Growth
 from learning.models.network import Tensors, prefixed, section
 
 
@@ -37,6 +38,18 @@ class ExpertSet:
         """All of it, as safetensors can hold it."""
         differences = {f"expert-{number}": each for number, each in enumerate(self.differences)}
         return self.base | prefixed(router=vars(self.router), **differences)
+
+    def grown(self, growth: Growth) -> Self:
+        """The same experts with more outputs. Only their heads change, and are kept whole."""
+        base = growth(self.base)
+        head = {name for name, value in base.items() if value.shape != self.base[name].shape}
+        differences = []
+        for own in self.differences:
+            weights = growth(add({name: self.base[name] for name in head}, own))
+            rest = {key: each for key, each in own.items() if key.partition("/")[2] not in head}
+            differing = {n: value for n, value in weights.items() if not value.equal(base[n])}
+            differences.append(rest | prefixed(whole=differing))
+        return type(self)(self.router, base, differences)
 
     def __len__(self) -> int:
         return len(self.differences)

@@ -10,7 +10,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from domains import IGNORE
 from domains.patches.cutting import Patches
 from domains.patches.frames import Frames
 from domains.patches.sampling import read_cells, scenes_of
@@ -133,7 +132,7 @@ def _confusion_at(zoom: float, network: Network, examples: Examples) -> NDArray[
         return confusion(network, examples)
     total = np.zeros((network.classes, network.classes), np.int64)
     for row, labels in enumerate(labels_at(zoom, network, examples)):
-        counted = (mask := examples[row][1]) != IGNORE
+        counted = (mask := examples[row][1]) < network.classes
         np.add.at(total, (mask[counted], labels[counted]), 1)
     return total
 

@@ -66,6 +66,13 @@ def last_map(output: Any) -> Tensor | None:
     return tokens[-1].mT[..., None] if tokens else None
 
 
+def every_map(output: Any, given: Any) -> list[Any]:
+    """Each feature map in a layer's output, less any that is empty or is what it was `given`."""
+    maps = [each for each in _tensors_in(output) if each.dim() == 4 and each.shape[1]]
+    inputs = list(_tensors_in(given))
+    return [each for each in maps if all(each is not x for x in inputs)] or [last_map(output)]
+
+
 def _tensors_in(output: Any) -> Iterator[Tensor]:
     if isinstance(output, Tensor):
         yield output

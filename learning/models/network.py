@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from domains.errors import InputError
 from learning.cpu.shortcuts import take_shortcuts
 from learning.models.building import Adapt, build_module, declared_side
-from learning.models.layers import encoder_name, features_name, last_map
+from learning.models.layers import encoder_name, every_map, features_name, last_map
 from learning.parallel.passes import Outputs, divided, unsynchronised
 from learning.settings import ModelSpec, Precision
 
@@ -187,10 +187,19 @@ class Network:
 
     def with_features(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """The logits, and the features from the same pass: N×channels×h×w."""
+        logits, (features,) = self.with_maps(images, every=False)
+        return logits, features
+
+    def with_maps(self, images: Tensor, every: bool = True) -> tuple[Tensor, list[Tensor]]:
+        """The logits, and each level of the encoder's features, or only the last."""
         layer, found = self.module.get_submodule(self.feature_layer), list[Any]()
-        with layer.register_forward_hook(lambda layer, given, maps: found.append(last_map(maps))):
-            logits, features = self._pass(lambda some: (self.module(some), found[-1]), images)
-        return logits.float(), features
+
+        def note(layer: nn.Module, given: Any, output: Any) -> None:
+            found[:] = every_map(output, given) if every else [last_map(output)]
+
+        with layer.register_forward_hook(note):
+            logits, *maps = self._pass(lambda some: (self.module(some), *found), images)
+        return logits.float(), maps
 
     def _pass(self, function: Callable[[Tensor], Outputs], images: Tensor) -> Outputs:
         self.passes["forward"] += len(images)

@@ -14,8 +14,9 @@ from learning.models.network import Network, Tensors
 Penalty = Callable[..., Tensor]
 """The extra loss, before λ, given a batch's standardised `images` and the network's `logits`.
 
-It is also given `features` (the encoder's last map, N×channels×h×w) and `domains` (N places, or
-None online) if it has parameters of those names. If it is an `nn.Module`, it is trained too.
+It is also given `features` (the encoder's last map, N×channels×h×w), `maps` (a list of them all)
+and `domains` (N places, or None online) if it has parameters of those names. If it is an
+`nn.Module`, it is trained too.
 """
 
 
@@ -33,6 +34,11 @@ class Capturable:
 
     It is called once for a batch, however many steps are taken on that.
     """
+    loss: Callable[[Loss, Tensor, Tensor, Tensor, Tensor], Tensor] | None = None
+    """Takes the place of the segmentation loss, where labels leave out some classes.
+
+    It is given that loss, the logits, the labels, the targets, and the N×classes that are left out.
+    """
 
     def __call__(self, images: Tensor, logits: Tensor, **extras: Tensor | None) -> Tensor:
         """Compute the wrapped penalty."""
@@ -43,7 +49,12 @@ class Capturable:
 
 @runtime_checkable
 class Regularizer(Protocol):
-    """What a regulariser defines: the state to keep after learning, and a loss from that state."""
+    """What a regulariser defines: the state to keep after learning, and a loss from that state.
+
+    For a model that gains classes it also needs `grow(state, growth)`, which returns the state for
+    the grown model. Offline, any `begin(network, examples, state, rng)` is shown the new domain
+    before it is learned, and returns the state too.
+    """
 
     def consolidate(
         self,

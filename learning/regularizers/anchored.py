@@ -12,6 +12,7 @@ from learning.batches.data import Example, Examples, stack
 from learning.cpu.threads import side_by_side
 from learning.gpu.graphs import Graphed, Outputs
 from learning.losses import Loss
+from learning.models.growth import Growth
 from learning.models.network import Network, Tensors, prefixed, section
 from learning.regularizers import Capturable, Penalty
 
@@ -83,6 +84,11 @@ class Anchored(ABC):
         parameters = dict(network.module.named_parameters())
         anchor = {name: parameters[name].detach().clone() for name in importance}
         return prefixed(importance=importance, anchor=anchor)
+
+    def grow(self, state: Tensors, growth: Growth) -> Tensors:
+        """The new outputs have no importance, and so are free."""
+        importance = growth.padded(section(state, "importance"))
+        return prefixed(importance=importance, anchor=growth(section(state, "anchor")))
 
     def penalty(self, network: Network, state: Tensors, most_curvature: float) -> Penalty:
         """Build ½ Σ Ω·(θ − θ*)², with each importance Ω capped at `most_curvature`."""

@@ -4,8 +4,6 @@ The penalty is T² · KL(teacher ‖ student) at temperature T, averaged over pi
 that the teacher has seen. T² keeps its gradient the same size at any temperature.
 """
 
-from functools import cache
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -14,9 +12,10 @@ from torch.nn import functional
 from domains import IGNORE
 from learning.batches.data import Examples
 from learning.losses import Loss
-from learning.models.folding import streamline
-from learning.models.network import Network, Tensors, prefixed, section
+from learning.models.growth import Growth
+from learning.models.network import Network, Tensors, prefixed
 from learning.regularizers import Capturable, Penalty
+from learning.regularizers.teachers import for_each_class, teacher_of
 
 
 class LwF:
@@ -47,22 +46,22 @@ class LwF:
             seen |= state["seen"]
         return {"seen": seen, **prefixed(teacher=network.weights())}
 
+    def grow(self, state: Tensors, growth: Growth) -> Tensors:
+        """The teacher gets the new outputs, as classes that it has not seen."""
+        added = growth.network.classes - growth.before
+        return growth(state) | {"seen": functional.pad(state["seen"][: growth.before], (0, added))}
+
     def penalty(self, network: Network, state: Tensors, most_curvature: float) -> Penalty:
         """Build the distillation loss against the state's teacher. It has no curvature cap."""
-        seen = state["seen"].nonzero().flatten()
-
-        @cache
-        def teacher(bands: int, side: int) -> Network:
-            return streamline(network.frozen(section(state, "teacher")), side, bands)
+        seen, teacher = state["seen"].nonzero().flatten(), teacher_of(network, state)
 
         def softened(logits: Tensor) -> Tensor:
-            if logits.shape[1] == 1:  # a binary task's logit is measured against a zero
-                logits = torch.cat([torch.zeros_like(logits), logits], dim=1)
+            logits = for_each_class(logits)
             return (logits.index_select(1, seen) / self.temperature).log_softmax(1)
 
         @torch.no_grad()
         def teacher_targets(images: Tensor) -> Tensor:
-            return softened(teacher(*images.shape[1:3])(images))
+            return softened(teacher(images)(images))
 
         def distillation(images: Tensor, logits: Tensor, targets: Tensor) -> Tensor:
             kl = functional.kl_div(softened(logits), targets, reduction="sum", log_target=True)

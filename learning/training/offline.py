@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
+from itertools import repeat
 
 import numpy as np
 from torch import Tensor
@@ -27,6 +28,8 @@ class OfflineLoop(Loop):
     """Lays out an epoch: for each step, the rows of each of its batches."""
     validation: Sequence[Examples] = ()
     """The splits that early stopping reads. With none, the last weights are kept."""
+    validation_unlabelled: Sequence[Sequence[int]] | None = None
+    """For each of those, the classes that its domain did not label."""
     first_domain: int = 0
     """The place, in the run's sequence, of the first domain of `examples`."""
 
@@ -53,7 +56,7 @@ class History:
 def train_offline(loop: OfflineLoop) -> History:
     """Train the learner's network in place. Raises `InputError` if no validation has a score."""
     learner, train, network = loop.learner, loop.learner.train, loop.learner.network
-    validation = _scorable(loop.validation, network.classes)
+    validation = _scorable(loop, network.classes)
     place, best = resume(loop.checkpoints, learner)
     history, crops = History(**place), learner.crops(loop.examples, loop.size)
 
@@ -80,7 +83,7 @@ def train_offline(loop: OfflineLoop) -> History:
         history.step_in_epoch, history.seconds_in_epoch = 0, 0.0
         loop.observe(history.steps, {"loss": history.losses[-1]})
         if validation:
-            scores = [score(confusion(network, split)) for split in validation]
+            scores = [score(confusion(network, split), lacks) for split, lacks in validation]
             history.scores.append(float(np.mean(scores)))
             loop.observe(history.steps, {"validation": history.scores[-1]})
             if history.scores[-1] == max(history.scores):  # of equals, the one trained longest
@@ -108,7 +111,7 @@ def _batches(loop: OfflineLoop, crops: Crops, rows: Sequence[Rows], step: int) -
         domains = loop.examples.domains_of(own)
         patches = learner.standardise(cropped)._replace(domains=loop.first_domain + domains)
         patches = loop.memory.transform(learner, patches, np.flatnonzero(domains < newest), rng)
-        batches.append(learner.augment(patches, rng))
+        batches.append(loop.with_coverage(learner.augment(patches, rng), own))
     if loop.simulated:
         batches.append(learner.prepare(loop.simulated(step), rng))
     return batches
@@ -120,9 +123,14 @@ def _another_epoch(loop: OfflineLoop, crops: Crops) -> Iterator[Tensor]:
         yield loop.learner.prepare(crops(np.concatenate(rows), rng), rng).images
 
 
-def _scorable(splits: Sequence[Examples], classes: int) -> list[Examples]:
-    kept = [s for s in splits if is_scorable((s[row][1] for row in range(len(s))), classes)]
-    if splits and not kept:
+def _scorable(loop: OfflineLoop, classes: int) -> list[tuple[Examples, Sequence[int]]]:
+    splits = zip(loop.validation, loop.validation_unlabelled or repeat(()), strict=False)
+    kept = [
+        (split, lacks)
+        for split, lacks in splits
+        if is_scorable((split[row][1] for row in range(len(split))), classes)
+    ]
+    if loop.validation and not kept:
         raise InputError(
             "No validation mask holds any class but the first, so early stopping has no score to "
             "read. Add validation scenes that hold one, or set train.patience=null."

@@ -73,13 +73,14 @@ def train_online(loop: OnlineLoop) -> tuple[StreamHistory, Position]:
         # A short last batch is filled up with further crops of its own frames.
         filled = np.resize(rows, train.batch_size)
         real = crops(filled, rng, again=False)
-        batches = [learner.prepare(real, rng)]
+        batches = [loop.with_coverage(learner.prepare(real, rng), filled)]
         if loop.simulated:
             batches.append(learner.prepare(loop.simulated(done.batches), rng))
 
         for step in range(train.steps_per_batch):
             if step and loop.recrops:
-                batches[0] = learner.prepare(crops(filled, rng, again=False), rng)
+                recropped = learner.prepare(crops(filled, rng, again=False), rng)
+                batches[0] = loop.with_coverage(recropped, filled)
             steps = position.batches * train.steps_per_batch + step
             learner.optimizer.set_rate(train.lr * train.warmth(steps))
             learner.step(batches + _replayed(loop, crops, position.reservoir, memory_rng))
@@ -88,9 +89,8 @@ def train_online(loop: OnlineLoop) -> tuple[StreamHistory, Position]:
         _remember(loop, position, rows, memory_rng)
         returned = loop.follower and loop.follower.follow([loop.examples[row] for row in rows])
         if loop.refresh_every and (returned or position.batches % loop.refresh_every == 0):
-            learner.consolidate(
-                _on_host(loop, real), loop.seeds.generator(Use.REGULARIZER, done.batches)
-            )
+            own_rng = loop.seeds.generator(Use.REGULARIZER, done.batches)
+            learner.consolidate(_on_host(loop, real), own_rng, loop.unlabelled)
         done.batches += 1
         if done.batches % _BATCHES_A_POINT == 0 or done.batches == len(stream):
             _check_notes(position.reservoir.notes)
@@ -135,9 +135,8 @@ def _replayed(
         return []
     refuse_other_rows("draw", rows, reservoir.rows)
     patches = learner.standardise(crops(rows, rng))
-    return [
-        learner.augment(loop.memory.transform(learner, patches, np.arange(len(rows)), rng), rng)
-    ]
+    patches = loop.memory.transform(learner, patches, np.arange(len(rows)), rng)
+    return [loop.with_coverage(learner.augment(patches, rng), rows)]
 
 
 def _remember(loop: OnlineLoop, position: Position, rows: Rows, rng: np.random.Generator) -> None:

@@ -3,11 +3,12 @@
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from learning.batches.augment import DeviceBatch, augment
@@ -16,7 +17,8 @@ from learning.batches.data import Batch, Examples
 from learning.gpu.graphs import Graphed, Outputs, Pass
 from learning.gpu.resident import DeviceCrops
 from learning.gpu.stepping import Compiling, FastGradients
-from learning.losses import make_loss
+from learning.losses import Loss, make_loss
+from learning.losses.unlabelled import as_background
 from learning.models.network import Network, Tensors, prefixed, section
 from learning.parallel.group import averaging
 from learning.regularizers import Capturable, Penalty, Regularizer
@@ -24,6 +26,7 @@ from learning.settings import Train
 from learning.training.optimizers import Optimizer
 
 _WHERE_IT_REPAYS = Compiling()
+_HOOKED = {"features", "maps"}
 
 
 class DivergedError(ArithmeticError):
@@ -48,6 +51,7 @@ class Learner:
         self.held: Tensors = {}
         self._penalty: Penalty | None = None
         self._targets: Callable[[Tensor], Tensor | None] | None = None
+        self._own_loss: Callable[..., Tensor] | None = None
         self._extras: set[str] = set()
         self._loss = make_loss(train, network.classes, network.device)
         if train.freeze:
@@ -92,20 +96,29 @@ class Learner:
         self._targets = (
             _once_a_batch(marked.targets, self.network) if marked and marked.targets else None
         )
+        self._own_loss = marked.loss if marked else None
         if isinstance(called, nn.Module):
             self.optimizer.also_train(called.to(self.network.device))
             self._average_over(called)
             called = called.forward
-        self._extras = {"features", "domains"} & inspect.signature(called).parameters.keys()
+        self._extras = {"domains", *_HOOKED} & inspect.signature(called).parameters.keys()
         if self._fast:  # features come from a hook, which compiled code would not call
-            self._fast.change(capturable=bool(marked), compilable="features" not in self._extras)
+            self._fast.change(capturable=bool(marked), compilable=not _HOOKED & self._extras)
 
-    def consolidate(self, examples: Examples, rng: np.random.Generator) -> None:
-        """Compute the regulariser's next state from the present weights and these examples."""
+    def consolidate(
+        self,
+        examples: Examples,
+        rng: np.random.Generator,
+        unlabelled: NDArray[np.bool_] | None = None,
+    ) -> None:
+        """Compute the regulariser's next state from the present weights and these examples.
+
+        The last row of `unlabelled` has the classes that they do not label.
+        """
         if self.regularizer:
             self.network.module.eval()
-            state = self.regularizer.consolidate(self.network, self._loss, examples, self.held, rng)
-            self.hold(state)
+            loss = loss_of_domain(self._loss, self.network, unlabelled)
+            self.hold(self.regularizer.consolidate(self.network, loss, examples, self.held, rng))
 
     def standardise(self, batch: Batch) -> DeviceBatch:
         """The batch on the device, as the network takes it."""
@@ -130,13 +143,20 @@ class Learner:
         """
         if not self.network.module.training:
             self.network.train()
-        images, labels, weights, (domains, *_) = zip(*batches, strict=True)
+        images, labels, weights, (domains, *_), lacking = zip(*batches, strict=True)
+        unlabelled = None
+        if any(each is not None for each in lacking):
+            nothing = (np.zeros((len(each), self.network.classes), bool) for each in labels)
+            rows = [n if own is None else own for own, n in zip(lacking, nothing, strict=True)]
+            unlabelled = self.network.send(np.concatenate(rows))
         together = torch.cat(images) if len(images) > 1 else images[0]
         if domains is not None:
             domains = self.network.send(domains) if "domains" in self._extras else None
         targets = self._targets(images[0]) if self._targets else None
         passing: Pass = self._fast or self._gradients
-        loss, *gradients = passing(together, images[0], domains, targets, weights, *labels)
+        loss, *gradients = passing(
+            together, images[0], domains, targets, unlabelled, weights, *labels
+        )
         assert loss is not None
         self.optimizer.step(gradients)
         self._losses += loss
@@ -158,21 +178,29 @@ class Learner:
         first: Tensor,
         domains: Tensor | None,
         targets: Tensor | None,
+        unlabelled: Tensor | None,
         weights: Sequence[float],
         *labels: Tensor,
     ) -> Tensor:
         extras: dict[str, Any] = {"domains": domains} if "domains" in self._extras else {}
         if targets is not None:
             extras["targets"] = targets
-        if "features" in self._extras:
-            together, features = self.network.with_features(images)
-            extras["features"] = features[: len(first)].float()
+        if hooked := _HOOKED & self._extras:
+            together, maps = self.network.with_maps(images, every="maps" in hooked)
+            own = [each[: len(first)].float() for each in maps]
+            extras |= {name: own if name == "maps" else own[-1] for name in hooked}
         else:
             together = self.network(images)
-        logits = together.split([len(part) for part in labels])
-        terms = [w * self._loss(out, y) for w, out, y in zip(weights, logits, labels, strict=True)]
+        sizes = [len(part) for part in labels]
+        parts = together.split(sizes)
+        merged = parts if unlabelled is None else as_background(together, unlabelled).split(sizes)
+        losses = [partial(self._loss, out, y) for out, y in zip(merged, labels, strict=True)]
+        if self._own_loss and unlabelled is not None:
+            given = parts[0], labels[0], targets, unlabelled[: sizes[0]]
+            losses[0] = partial(self._own_loss, self._loss, *given)
+        terms = [weight * loss() for weight, loss in zip(weights, losses, strict=True)]
         if self._penalty is not None:
-            terms.append(self.strength * self._penalty(first, logits[0], **extras))
+            terms.append(self.strength * self._penalty(first, parts[0], **extras))
         return torch.stack(terms).sum()
 
     def mean_loss(self) -> float:
@@ -195,6 +223,14 @@ class Learner:
         self.optimizer.restore(state)
         self._losses.copy_(state["running/losses"])
         self._steps = int(state["running/steps"])
+
+
+def loss_of_domain(loss: Loss, network: Network, unlabelled: NDArray[np.bool_] | None) -> Loss:
+    """The loss for patches of one domain, whose unlabelled classes are the table's last row."""
+    if unlabelled is None:
+        return loss
+    own = network.send(unlabelled[-1:])
+    return lambda logits, labels: loss(as_background(logits, own), labels)
 
 
 def _once_a_batch(

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from domains.errors import InputError
+from domains.settings import Domain
 from learning.settings import ModelSpec
 from orchestrator.console import say
 from orchestrator.results.provenance import Provenance
@@ -84,10 +85,11 @@ def open_run(store: Store, record: Record) -> Iterator[Bundle]:
     split = config["score_on"]
     try:
         with store.open(last, only=WEIGHTS) as folder:
+            spec = ModelSpec(**store.finished(last)["settings"]["blueprint"])
             yield Bundle(
                 folder,
-                classes=tuple(config["classes"]),
-                blueprint=portable(ModelSpec(**store.finished(last)["settings"]["blueprint"])),
+                classes=tuple(config["classes"][: spec.classes]),
+                blueprint=portable(spec),
                 size=config["patch"]["size"],
                 setting=config["setting"],
                 domains=learned_domains(store, record),
@@ -106,6 +108,8 @@ def open_run(store: Store, record: Record) -> Iterator[Bundle]:
 def learned_domains(store: Store, record: Record) -> tuple[LearnedDomain, ...]:
     """Each domain's preprocessing: what the user set, and what reading its files resolved."""
     settings = {domain["name"]: domain for domain in record["config"]["domains"]}
+    classes = record["config"]["classes"]
+    count = store.finished(record["trainings"][-1])["settings"]["blueprint"]["classes"]
     learned = [
         validate(LearnedDomain, carried, f"runs/{record['run']}.json: carried")
         for carried in record["carried"]
@@ -115,7 +119,10 @@ def learned_domains(store: Store, record: Record) -> tuple[LearnedDomain, ...]:
     ]:
         given, facts = settings[name], store.facts(key)
         stretched = given["range"] or facts["range"] != _EIGHT_BIT
+        covered = [classes[number] for number in Domain(**given).covers(classes)]
         domain = LearnedDomain(
+            classes=tuple(covered[1:]) if len(covered) < count else None,
+            is_step=bool(given.get("protocol")),
             name=name,
             scale=given["scale"],
             bands=facts["band_numbers"],

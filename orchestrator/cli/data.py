@@ -63,7 +63,7 @@ def inspect(
     force: Force = False,
 ) -> None:
     """Read all the data, show each class's share of it, and list every problem."""
-    from domains.inspection.census import unlearnable
+    from domains.inspection.census import ask_what_is_labelled, unlearnable
     from domains.storage.overwriting import claim, save
     from orchestrator.experiment import Experiment
 
@@ -72,6 +72,7 @@ def inspect(
         raise InputError(f"--sheet {sheet}: name a .png or .jpg file.")
     claim([sheet] if sheet else [], force)
     censuses = _take_censuses(config)
+    ask_what_is_labelled(censuses, config.classes)
     problems = [problem for census in censuses for problem in census.problems]
     problems += _band_mismatch(censuses)
     problems += [] if config.start_from else unlearnable(censuses, config.classes)

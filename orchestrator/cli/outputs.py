@@ -31,6 +31,7 @@ class Kind(StrEnum):
     SUMMARY = "summary"
     DOMAINS = "domains"
     CLASSES = "classes"
+    COURSE = "course"
     DIFFERENCES = "differences"
 
 

@@ -12,12 +12,19 @@ import numpy as np
 from domains.errors import InputError
 from domains.settings import Limit, Patching
 from domains.storage.overwriting import claim, save
-from learning.evaluation.metrics import class_iou, defined, resampled_changes, score
+from learning.evaluation.metrics import (
+    as_labelled,
+    class_iou,
+    defined,
+    left_out,
+    resampled_changes,
+    score,
+)
 from orchestrator.bundles.learned import Opened, open_source, scenes_by_row
 from orchestrator.bundles.runs import Location
 from orchestrator.console import say
 from orchestrator.deploy.evaluating import decode
-from orchestrator.deploy.labelled import in_file, unseen
+from orchestrator.deploy.labelled import in_file, unlabelled_in, unseen
 from orchestrator.experiment import Experiment
 
 if TYPE_CHECKING:
@@ -93,7 +100,9 @@ def compare(
         _check_alike(*both)
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         data = dict(
-            _in_file(both, Path(file), overrides, scratch, stack) if file else _samples(both)
+            _in_file(both, Path(file), overrides, scratch, stack)
+            if file
+            else _samples(both, len(_classes(both)))
         )
         if not data:
             raise InputError(
@@ -103,10 +112,10 @@ def compare(
         from orchestrator.deploy.comparison_page import Shown, render
         from orchestrator.deploy.labelling import Labeller
 
-        models, classes = [Labeller(each.bundle) for each in both], both[1].bundle.classes
+        models, classes = [Labeller(each.bundle) for each in both], _classes(both)
         changes, shown = [], list[Shown]()
         for name, held_out in data.items():
-            scored = _Scored(models, name, held_out)
+            scored = _Scored(models, classes, name, held_out)
             changes.append(scored.change())
             shown += (Shown(name, *each) for each in scored.most_changed(_SHOWN if page else 0))
         learned = (d.name for each in both for d in each.bundle.domains if not d.adds_to)
@@ -126,8 +135,13 @@ def compare(
     return found
 
 
+def _classes(both: list[Opened]) -> tuple[str, ...]:
+    """Those of the model that has more."""
+    return max((each.bundle.classes for each in both), key=len)
+
+
 def _check_alike(old: Opened, new: Opened) -> None:
-    if old.bundle.classes != new.bundle.classes:
+    if any(a != b for a, b in zip(old.bundle.classes, new.bundle.classes, strict=False)):
         raise InputError(
             f"the old model has the classes {', '.join(old.bundle.classes)}, and the new one has "
             f"{', '.join(new.bundle.classes)}. Score each with `keepseg evaluate`."
@@ -143,9 +157,10 @@ def _in_file(
     from orchestrator.deploy.labelling import HeldOut
 
     config, bundle = Experiment.load(file, overrides).config, both[1].bundle
+    count = len(_classes(both))
     if config.start_from:
         yield from _samples(
-            [stack.enter_context(open_source(config.start_from, None, needs_code=False))]
+            [stack.enter_context(open_source(config.start_from, None, needs_code=False))], count
         )
     for number, domain in enumerate(each for each in config.sequence if not each.adds_to):
         split, scoring = in_file(bundle, file, overrides, domain.name, None)
@@ -153,27 +168,32 @@ def _in_file(
         patching = Patching(size=bundle.size, limit=Limit(test=scoring.limit))
         cut = patching.cut(domain, "test", scoring.data_seed)
         examples = decode(split, bundle, cut, scratch / str(number), accept_values=False)
-        yield domain.name, HeldOut(examples, domain.scale, domain.name, source=(split, cut))
+        lacks = unlabelled_in(split, count)
+        yield domain.name, HeldOut(examples, domain.scale, domain.name, None, (split, cut), lacks)
 
 
-def _samples(some: list[Opened]) -> Iterator[tuple[str, "HeldOut"]]:
+def _samples(some: list[Opened], count: int) -> Iterator[tuple[str, "HeldOut"]]:
     """Each domain's sample, from the later model that has one."""
     from orchestrator.deploy.labelling import HeldOut
 
     for opened in some:
         for j, domain in enumerate(opened.bundle.domains):
             if examples := opened.held_out(j, opened.bundle.scoring.split):
-                yield domain.name, HeldOut(examples, domain.scale, domain.name)
+                covered = range(count) if domain.is_step else domain.covers(opened.bundle.classes)
+                lacks = tuple(number for number in range(count) if number not in covered)
+                yield domain.name, HeldOut(examples, domain.scale, domain.name, unlabelled=lacks)
 
 
 class _Scored:
     """Both models' confusion matrices for each scene of a domain."""
 
-    def __init__(self, models: list["Labeller"], name: str, data: "HeldOut") -> None:
+    def __init__(
+        self, models: list["Labeller"], classes: tuple[str, ...], name: str, data: "HeldOut"
+    ) -> None:
         from orchestrator.deploy.labelling import confusion_of
 
         self.models, self.name, self.examples = models, name, data.examples
-        self.classes, self.scenes = models[1].bundle.classes, scenes_by_row(data.examples)
+        self.classes, self.scenes = classes, scenes_by_row(data.examples)
         count = len(self.classes)
         self.counts = np.zeros((2, self.scenes.max() + 1, count, count), np.int64)
         self.right = np.zeros((2, len(self.scenes)))
@@ -185,15 +205,22 @@ class _Scored:
             for row, labels in model.labels(data.examples, self.ways[-1]):
                 counts = confusion_of(data.examples[row][1], labels, count)
                 self.counts[side, self.scenes[row]] += counts
-                self.right[side, row] = counts.trace()
+                self.right[side, row] = as_labelled(
+                    counts, left_out(counts, data.unlabelled)
+                ).trace()
+        self.absent = left_out(self.counts[0].sum(0), data.unlabelled)
+        self.counts = as_labelled(self.counts, self.absent)
 
     def change(self) -> DomainChange:
         totals = self.counts.sum(1)
-        figures = np.column_stack([[score(each) for each in totals], 100 * class_iou(totals)]).T
+        scores = [score(each, self.absent) for each in totals]
+        figures = np.column_stack([scores, 100 * class_iou(totals)]).T
         whole, *classes = (
             Change(defined(old), defined(new), defined(new - old), interval)
             for (old, new), interval in zip(
-                figures.tolist(), resampled_changes(*self.counts), strict=True
+                figures.tolist(),
+                resampled_changes(self.counts[0], self.counts[1], self.absent),
+                strict=True,
             )
         )
         by_class = dict(zip(self.classes, classes, strict=True))
@@ -221,5 +248,11 @@ class _Scored:
             )
             places = getattr(self.examples, "places", None)
             name = names[row if places is None else places[row, 0]]
-            scores = [defined(score(each)) for each in self.counts[:, scene]]
-            yield name, float(shares[scene]), scores, self.examples[row], list(guesses)
+            scores = [defined(score(each, self.absent)) for each in self.counts[:, scene]]
+            yield (
+                name,
+                float(shares[scene]),
+                scores,
+                self.examples[row],
+                [np.where(np.isin(g, self.absent), 0, g) for g in guesses],
+            )

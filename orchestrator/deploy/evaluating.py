@@ -21,12 +21,19 @@ from domains.readers.reader import refuse_predictions
 from domains.readers.scenes import Split
 from domains.readers.windows import Window
 from domains.settings import SPLITS, Cut, Limit, Patching
-from learning.evaluation.metrics import class_iou, class_rates, defined, score
+from learning.evaluation.metrics import (
+    as_labelled,
+    class_iou,
+    class_rates,
+    defined,
+    left_out,
+    score,
+)
 from learning.evaluation.objects import Objects, match_objects
 from orchestrator.bundles.learned import open_learned
 from orchestrator.bundles.runs import Location
 from orchestrator.console import say
-from orchestrator.deploy.labelled import ALL, Part, in_file, in_folder
+from orchestrator.deploy.labelled import ALL, Part, in_file, in_folder, unlabelled_in
 from orchestrator.store.bundle import Bundle
 
 _READERS = 4
@@ -97,16 +104,18 @@ def evaluate(
             folder = Path(scratch, str(number))
             stores.append((part, decode(part.split, bundle, cut, folder, accept_values), cut))
         counts, objects = _count(bundle, stores)
+    absent = left_out(counts, unlabelled_in(parts[0].split, len(counts)))
+    counts = as_labelled(counts, absent)
     ious = [defined(100 * iou) for iou in class_iou(counts).tolist()]
     return Evaluation(
         domain=parts[0].split.domain.name,
         split=parts[0].split.name,
-        score=defined(score(counts)),
+        score=defined(score(counts, absent)),
         class_iou=dict(zip(bundle.classes, ious, strict=True)),
         confusion=counts.tolist(),
         scenes=sum(len(part.split.scenes) for part in parts),
         patches=sum(len(examples) for _, examples, _ in stores),
-        objects=objects and objects._asdict(),
+        objects=objects._asdict() if objects and _thing(bundle) not in absent else None,
         **{
             name: dict(zip(bundle.classes, rates, strict=True))
             for name, rates in class_rates(counts).items()
@@ -114,13 +123,18 @@ def evaluate(
     )
 
 
+def _thing(bundle: Bundle) -> int | None:
+    """The class whose objects are counted."""
+    names = [plain(name) for name in bundle.classes]
+    return 1 if len(names) == 2 else names.index("building") if "building" in names else None
+
+
 def _count(
     bundle: Bundle, stores: list[tuple[Part, Patches | Frames, Cut]]
 ) -> tuple[np.ndarray, Objects | None]:
     from orchestrator.deploy.labelling import HeldOut, Labeller, confusion_of
 
-    names, model = [plain(name) for name in bundle.classes], Labeller(bundle)
-    thing = 1 if len(names) == 2 else names.index("building") if "building" in names else None
+    names, model, thing = bundle.classes, Labeller(bundle), _thing(bundle)
     counts, objects = np.zeros((len(names), len(names)), np.int64), [Objects()]
     for part, examples, cut in stores:
         data = HeldOut(

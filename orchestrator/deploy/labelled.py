@@ -43,18 +43,18 @@ def in_file(
 ) -> tuple[Split, Scoring]:
     """Return a domain of an experiment file, read as a run would read it, and how it is scored."""
     config = Experiment.load(file, overrides).config
-    if config.classes != bundle.classes:
+    if config.classes[: len(bundle.classes)] != bundle.classes:
         raise InputError(
-            f"{file}: `classes` must be the model's, in its order: {', '.join(bundle.classes)}."
+            f"{file}: `classes` must start with the model's: {', '.join(bundle.classes)}."
         )
-    by_name = {domain.name: domain for domain in config.domains}
+    by_name = {d.name: d for d in config.domains if not (d.protocol and d.adds_to)}
     name = name or (next(iter(by_name)) if len(by_name) == 1 else "")
     if name not in by_name:
         raise InputError(
             f"--domain must name one of the domains in {file}. {suggest(name, by_name)}"
         )
     wanted = split or config.score_on
-    found = _joined(_find(by_name[name], bundle, wanted, config.data_seed), wanted)
+    found = _joined(_find(by_name[name], config.classes, wanted, config.data_seed), wanted)
     found = unseen(found, bundle, split)
     if found.bands != bundle.blueprint.bands:
         raise InputError(
@@ -96,7 +96,7 @@ def in_folder(
     wanted = split or (ALL if flat else scored)
     # With any range, none is drawn from this folder's own training images.
     listed = domain.model_copy(update={"range": domain.range or ((0, 1),)})
-    splits = _find(listed, bundle, wanted, bundle.scoring.data_seed)
+    splits = _find(listed, bundle.classes, wanted, bundle.scoring.data_seed)
 
     digests = {digest for each in splits.values() for digest in image_digests(each.scenes)}
     shared = {d.name: {s for s, ours in d.digests.items() if digests & {*ours}} for d in domains}
@@ -115,6 +115,10 @@ def in_folder(
     if own and domain.format == "folder" and not domain.labels:
         labelling = _agreed(folder, own, _LABELLING - domain.model_fields_set)
         found = replace(found, domain=found.domain.model_copy(update=labelling))
+
+    if own and not domain.classes and not any(each.is_step for each in own):
+        covered = _agreed(folder, own, {"classes"})
+        found = replace(found, domain=found.domain.model_copy(update=covered))
 
     stated = domain.model_dump(include=_PREPROCESSING & domain.model_fields_set)
     stated |= {"scale": 1} if domain.resolution else {}  # each scene has its own
@@ -137,6 +141,12 @@ def in_folder(
         return _parts(found, like, bundle.blueprint.bands, given, None, own[0].name)
     like = named if bundle.experts else like
     return _parts(found, like, bundle.blueprint.bands, given, router_of(bundle))
+
+
+def unlabelled_in(split: Split, count: int) -> tuple[int, ...]:
+    """Those of the first `count` classes that the split's masks may have left as background."""
+    covered = range(count) if split.domain.protocol else split.domain.covers(split.classes)
+    return tuple(number for number in range(count) if number not in covered)
 
 
 def _has_grown(splits: dict[str, Split], domains: Sequence[LearnedDomain]) -> bool:
@@ -182,7 +192,9 @@ def _settings(
 ) -> Domain:
     """Where the folder's files are and what its labels mean, with what the user said on top."""
     used = Domain.model_fields.keys() - {"name", "stride", "resolution", "adds_to", *_PREPROCESSING}
-    settings = _agreed(folder, [bundle.sources[domain.name] for domain in there], used)
+    sources = [bundle.sources[domain.name] for domain in there]
+    used -= {"classes", "protocol"} if any(each.protocol for each in sources) else set()
+    settings = _agreed(folder, sources, used)
     settings |= {"name": folder.name or "data", "path": folder}
     for key, value in map(parse_override, overrides):
         settings = with_value(settings, key, value)
@@ -200,9 +212,9 @@ def _agreed(
     return found[0] if found else {}
 
 
-def _find(domain: Domain, bundle: Bundle, name: str, data_seed: int) -> dict[str, Split]:
+def _find(domain: Domain, classes: Sequence[str], name: str, data_seed: int) -> dict[str, Split]:
     wanted = SPLITS if name == ALL else (name,)
-    splits = find_splits(domain, bundle.classes, data_seed=data_seed, wanted=wanted)
+    splits = find_splits(domain, classes, data_seed=data_seed, wanted=wanted)
     if not splits:
         raise InputError(f"'{domain.name}' has no labelled {name} split. Choose one with --split.")
     return splits

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from domains import IGNORE
 from domains.readers.scenes import Split
 from domains.settings import Cut
 from learning.batches.data import Examples, Rows
@@ -34,6 +33,8 @@ class HeldOut(NamedTuple):
     """The one that is to be used for them. With None, they have yet to be routed."""
     source: tuple[Split, Cut] | None = None
     """None for a sample, whose scenes are gone."""
+    unlabelled: tuple[int, ...] = ()
+    """The classes that its masks may have left as background."""
 
 
 class Labeller:
@@ -84,7 +85,7 @@ class Labeller:
 
 
 def confusion_of(truth: Mask, predicted: Mask, classes: int) -> NDArray[np.int64]:
-    """One example's confusion matrix."""
-    counted = truth != IGNORE
+    """One example's confusion matrix. A class beyond the first `classes` is ignored."""
+    counted = truth < classes
     cells = truth[counted].astype(np.int64) * classes + predicted[counted]
     return np.bincount(cells, minlength=classes**2).reshape(classes, classes)

@@ -49,6 +49,15 @@ def check_learnable(store: Store, goals: list[Stage]) -> None:
     splits = [
         s for s in stages if isinstance(s, Prepare | PrepareFrames) and s.split.name == "train"
     ]
+    for stage in (s for s in splits if s.split.domain.classes and store.marker(s.key)):
+        if not has_score(store, stage, len(stage.split.classes)):
+            domain, first = stage.split.domain, stage.split.classes[0]
+            own = [name for name in domain.classes or () if name != first]
+            raise InputError(
+                f"No training mask of '{domain.name}' holds {' or '.join(own)}, which it gives as "
+                f"its `classes`. Say what its values mean, as in "
+                f"`labels: {{0: {first}, 1: {own[0]}}}`."
+            )
     if not splits or any(isinstance(s, Carried) for s in stages):
         return
     split = splits[0].split

@@ -14,6 +14,7 @@ from domains.settings import MAX_CLASSES, Domain, Patching
 from learning.built_in import BUILT_IN
 from learning.method import Method, Pretraining, has_budget
 from learning.settings import PLAIN_UNET, Model, Train, architecture
+from orchestrator.experiment.protocols import with_steps
 
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 
@@ -87,6 +88,11 @@ class Config(Settings):
         """The user's model, losses and datasets that it names."""
         formats = (domain.format for domain in self.domains)
         return list(filter(is_own, [self.model.arch, *self.train.loss, *formats]))
+
+    @model_validator(mode="before")
+    @classmethod
+    def _spell_out_protocols(cls, given: Any) -> Any:
+        return with_steps(given) if isinstance(given, dict) else given
 
     @model_validator(mode="before")
     @classmethod

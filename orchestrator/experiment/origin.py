@@ -110,7 +110,6 @@ class Origin:
     def _problems(self, config: Config) -> list[str]:
         bundle, carry, method = self.bundle, self.carry, config.method
         fixed: dict[str, tuple[Any, Any]] = {
-            "classes": (list(bundle.classes), list(config.classes)),
             "setting": (bundle.setting, config.setting),
             "model": (self._shape(bundle.blueprint.model), self._shape(config.model)),
         }
@@ -124,6 +123,11 @@ class Origin:
             for key, (theirs, ours) in fixed.items()
             if theirs != ours
         ]
+        if config.classes[: len(bundle.classes)] != bundle.classes:
+            problems.append(
+                f"the bundle has the classes {', '.join(bundle.classes)}. `classes` must start "
+                "with those, in that order, and may add more."
+            )
         for name in {d.name for d in bundle.domains} & {d.name for d in config.sequence}:
             problems.append(
                 f"the bundle has learned '{name}'. List only new domains, or rename it."

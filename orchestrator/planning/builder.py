@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any, Protocol
 
+from domains import IGNORE
 from domains.code import Code
 from domains.errors import InputError
 from domains.readers.cells import cell_side
 from domains.readers.scenes import GoneSplit
 from learning.built_in import ROUTING_VERSION
 from learning.method import Budget, Pretraining, Source
-from learning.settings import Train
+from learning.settings import ModelSpec, Train
 from orchestrator.experiment.config import Config
 from orchestrator.planning.models import Models
 from orchestrator.planning.parts import Parts
@@ -30,6 +32,7 @@ from orchestrator.stages import (
     TrainingSet,
     TrainOffline,
     TrainOnline,
+    Unlabelled,
 )
 
 if TYPE_CHECKING:
@@ -54,6 +57,12 @@ class DomainStages:
     """How it was read, if it comes from a bundle."""
     dates: int = 1
     adds_to: str | None = None
+    covers: tuple[int, ...] | None = None
+    """The classes that its training labels cover, by default all."""
+    outputs: int = 2
+    """How many classes a model needs for it."""
+    is_step: bool = False
+    """Whether it is a step of a protocol, whose held-out masks label every class."""
 
 
 @dataclass(frozen=True)
@@ -136,12 +145,15 @@ class RunBuilder:
         self.data = tuple(domain.splits["train"] for domain in self.domains)
         self.weights_file = None if config.start_from else planner.models.weights_file(config.model)
         self.blueprint = planner.models.spec(config, new[0].bands, max(each.dates for each in new))
-        self.train = planner.parts.with_losses(config.train)
-        self.for_epochs = self.train.without("validate_on", "steps_per_batch", "shuffle")
+        self.train = planner.parts.with_losses(config.train).without("unlabelled")
+        self.counts = list(accumulate((domain.outputs for domain in self.domains), max))
+        """The model's classes once it has learned each domain."""
 
     def run(self, start: Handover) -> Run:
         """Build each new domain's stages in turn. `start` is what a bundle hands over, if any."""
-        before = self._scores(start.weights, start.experts * self.first) if start.weights else []
+        before = []
+        if start.weights:
+            before = self._scores(start.weights, self.first - 1, start.experts * self.first)
         if self.config.pretrain:
             start = Handover(self._pretraining(self.config.pretrain))
         online, baseline = self.config.setting == "online", self.method.baseline
@@ -157,7 +169,8 @@ class RunBuilder:
             trainings.append(training)
             rankings.append(handover.ranking)
         scores = [
-            self._scores(each, each.position if each.architecture else 0) for each in trainings
+            self._scores(each, k, each.position if each.architecture else 0)
+            for k, each in zip(places, trainings, strict=True)
         ]
         compressed: list[Stage] = [each for each in rankings if isinstance(each, Compress)]
         return Run(self.config, self.domains, trainings, scores, before, handover, compressed)
@@ -171,18 +184,21 @@ class RunBuilder:
         else:
             pool = TrainingSet(self.data[0 if method.baseline == "joint" else k : k + 1])
         held = given.held if method.regularizer else None
-        train = self._with_dice_if_asked(self.for_epochs)
+        train = self._with_dice_if_asked(self._for_epochs(k))
         if memory and replays and self.planner.parts.asks(memory, "adds_dice"):
             train = train.with_dice()
+        validation = self._validation(k)
+        lacking = tuple(self._unscored(k, domain) for domain in validation)
         stage = TrainOffline(
-            **self._common(k),
+            **self._common(k, given, len(pool.domains)),
             **(self._regularizer() if held else {}),
             train=train,
             start=given.weights,
             pool=pool,
             memory=memory if replays else None,
             held=held,
-            validation=self._validation(k),
+            validation=tuple(domain.splits["val"] for domain in validation),
+            validation_unlabelled=lacking if any(lacking) else None,
             adds_to=self._parent(k) if method.architecture else None,
         )
         stage = self._training(stage)
@@ -196,9 +212,9 @@ class RunBuilder:
     def _online(self, k: int, given: Handover) -> tuple[Training, Handover]:
         memory, regularizer = self.method.memory, self.method.regularizer
         reservoir = (memory.size or 0) if memory else 0
-        train = self.train.without("validate_on", "epochs", "patience", "schedule")
+        train = self._train(k).without("validate_on", "epochs", "patience", "schedule")
         stage = TrainOnline(
-            **self._common(k),
+            **self._common(k, given, k + 1 if reservoir else 1),
             **self._regularizer(),
             train=self._with_dice_if_asked(train),
             start=given.weights,
@@ -215,19 +231,19 @@ class RunBuilder:
         return self.shared(stage)
 
     def _pretraining(self, pretrain: Pretraining) -> Stage:
-        config, bands = self.config, self.blueprint.bands
+        config = self.config
         frames = Render(
             label="simulated frames",
-            simulation=self.planner.simulation(
-                config, pretrain.simulator, "pretrain.simulator", bands
-            ),
+            simulation=self._simulation(0, pretrain.simulator, "pretrain.simulator"),
             frames=pretrain.frames,
             seed=config.seed,
         )
         stage = TrainOffline(
             label=f"simulated frames (seed {config.seed})",
-            blueprint=self.blueprint,
-            train=self.for_epochs.model_copy(update={"epochs": pretrain.epochs, "patience": None}),
+            blueprint=self._blueprint(0),
+            train=self._for_epochs(0).model_copy(
+                update={"epochs": pretrain.epochs, "patience": None}
+            ),
             size=config.patch.size,
             seed=config.seed,
             position=0,
@@ -242,7 +258,7 @@ class RunBuilder:
         parts = self._scan_parts(k) if self.planner.parts.scans(memory) else 0
         common: dict[str, Any] = {"label": self._label(k), "pool": trained.pool}
         scans = (
-            Scan(**common, blueprint=self.blueprint, weights=trained, part=part, parts=parts)
+            Scan(**common, blueprint=trained.blueprint, weights=trained, part=part, parts=parts)
             for part in range(parts)
         )
         stage = Select(
@@ -251,7 +267,7 @@ class RunBuilder:
             scans=tuple(map(self.shared, scans)),
             seed=trained.seed,
             position=trained.position,
-            classes=self.blueprint.classes if self.planner.parts.asks(memory, "counts") else None,
+            classes=self.counts[k] if self.planner.parts.asks(memory, "counts") else None,
         )
         ranking, room = self.shared(stage), self.method.memory.bytes
         if room is None:
@@ -267,26 +283,28 @@ class RunBuilder:
     def _consolidate(self, k: int, trained: Stage, held: Stage | None) -> Stage:
         stage = Consolidate(
             label=self._label(k),
-            blueprint=self.blueprint,
-            train=self.for_epochs,
+            blueprint=self._blueprint(k),
+            train=self._for_epochs(k),
             weights=trained,
             regularizer=self._regularizer()["regularizer"],
             domain=None if k < self.first else self.data[k],
             held=held,
             seed=self.config.seed,
             position=k + 1,
+            unlabelled=self._unlabelled(k, self.domains[k]) or None,
         )
         return self.shared(stage)
 
-    def _scores(self, weights: Stage, routed: int) -> list[Evaluate | None]:
-        """`routed` is the count of domains that the weights have a router for, or 0."""
+    def _scores(self, weights: Stage, k: int, routed: int) -> list[Evaluate | None]:
+        """For weights that have learned domain k, and have a router for `routed` domains."""
 
         def cell(j: int, data: Stage) -> Evaluate:
             stage = Evaluate(
                 label=f"{data.label} after {weights.label}",
-                blueprint=self.blueprint,
+                blueprint=self._blueprint(k),
                 weights=weights,
                 domain=data,
+                unlabelled=self._unscored(k, self.domains[j]) or None,
                 **(self._routing(j, data, routed) if routed else {}),
             )
             return self.shared(stage)
@@ -317,10 +335,10 @@ class RunBuilder:
         name = self.domains[k].adds_to
         return [each.name for each in self.domains].index(name) if name else None
 
-    def _validation(self, k: int) -> tuple[Stage, ...]:
+    def _validation(self, k: int) -> list[DomainStages]:
         train = self.config.train
         if train.patience is None:
-            return ()
+            return []
         usual = "seen" if self.method.baseline == "joint" else "current"
         domains = [each for each in self.domains[: k + 1] if not each.adds_to]
         if (train.validate_on or usual) != "seen":
@@ -330,13 +348,56 @@ class RunBuilder:
                 f"domain '{name}' has no validation split for early stopping to read. Add a val "
                 "folder, or set train.patience=null."
             )
-        return tuple(domain.splits["val"] for domain in domains)
+        return domains
 
-    def _common(self, k: int) -> dict[str, Any]:
+    def _blueprint(self, k: int) -> ModelSpec:
+        return self.blueprint.model_copy(update={"classes": self.counts[k]})
+
+    def _train(self, k: int) -> Train:
+        weights = self.train.class_weights
+        return self.train.model_copy(
+            update={"class_weights": weights and weights[: self.counts[k]]}
+        )
+
+    def _for_epochs(self, k: int) -> Train:
+        return self._train(k).without("validate_on", "steps_per_batch", "shuffle")
+
+    def _unlabelled(self, k: int, domain: DomainStages) -> Unlabelled:
+        """The classes that have been labelled up to domain k, but not in this one."""
+        if domain.covers is None or self.config.train.unlabelled == "background":
+            return ()
+        every = range(self.counts[k])
+        known = {number for each in self.domains[: k + 1] for number in each.covers or every}
+        return tuple(sorted(known.difference(domain.covers)))
+
+    def _unscored(self, k: int, domain: DomainStages) -> Unlabelled:
+        """The classes of the model after domain k that this one's held-out masks may leave out."""
+        if domain.covers is None or domain.is_step:
+            return ()
+        return tuple(number for number in range(self.counts[k]) if number not in domain.covers)
+
+    def _simulation(self, k: int, source: Source, key: str) -> Simulation:
+        whole = self.planner.simulation(self.config, source, key, self.blueprint.bands)
+        return replace(
+            whole, lookup=tuple(n if n < self.counts[k] else IGNORE for n in whole.lookup)
+        )
+
+    def _common(self, k: int, given: Handover, domains: int) -> dict[str, Any]:
+        """For a stage that draws on so many domains, of which k is the last."""
         config, simulator = self.config, self.method.simulator
+        start = given.weights
+        before = (
+            start.blueprint.classes if isinstance(start, Training) else self.counts[self.first - 1]
+        )
+        grows = start is not None and before < self.counts[k]
+        if grows and given.held and self.method.regularizer:
+            self.planner.parts.code(self.method.regularizer, "growing regularizer")
+        lacking = tuple(self._unlabelled(k, each) for each in self.domains[: k + 1][-domains:])
         common = {
             "label": self._label(k),
-            "blueprint": self.blueprint,
+            "blueprint": self._blueprint(k),
+            "grows_from": before if grows else None,
+            "unlabelled": lacking if any(lacking) else None,
             "size": config.patch.size,
             "seed": config.seed,
             "position": k + 1,
@@ -344,10 +405,7 @@ class RunBuilder:
             "architecture": self._architecture(),
         }
         if simulator:
-            bands = self.blueprint.bands
-            common["simulation"] = self.planner.simulation(
-                config, simulator, "method.simulator", bands
-            )
+            common["simulation"] = self._simulation(k, simulator, "method.simulator")
             common["simulated_ratio"] = simulator.ratio
         return common
 

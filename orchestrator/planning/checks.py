@@ -7,6 +7,7 @@ from typing import Any
 from actors.sharing import Load
 from domains.code import Code
 from domains.errors import InputError
+from learning.settings import ModelSpec
 from orchestrator.planning.planner import Planner
 from orchestrator.planning.remembered import begin
 from orchestrator.stages import Carried, Stage, Training
@@ -19,6 +20,7 @@ _NEEDS = {
     "memory": ("scans", "rank", "epoch"),
     "online memory": ("offer",),
     "regularizer": ("consolidate", "penalty"),
+    "growing regularizer": ("grow",),
     "simulator": ("classes", "render", "close"),
 }
 
@@ -39,6 +41,8 @@ def check(planner: Planner, stages: Iterable[Stage]) -> Callable[[], Load | None
             checks[repr((start.key, stage.blueprint.model_dump_json()))] = partial(
                 _check_weights, stage, start
             )
+        if isinstance(stage, Training) and stage.grows_from and stage.blueprint.model.is_own:
+            checks[f"growth to {stage.blueprint.model_dump_json()}"] = partial(_check_growth, stage)
         if isinstance(stage, Training):
             batch = stage.train.batch_size
             name = repr((stage.blueprint.model_dump_json(), stage.size, min(batch, 2)))
@@ -69,9 +73,23 @@ def _check_weights(stage: Training, start: Carried) -> None:
     from learning.experts.loading import load_network
 
     try:
-        load_network(stage.blueprint, (start.bundle / WEIGHTS).read_bytes(), gpu=False)
+        load_network(_at_its_start(stage), (start.bundle / WEIGHTS).read_bytes(), gpu=False)
     except InputError as error:
         raise InputError(f"start_from: {error}") from None
+
+
+def _at_its_start(stage: Training) -> ModelSpec:
+    return stage.blueprint.model_copy(
+        update={"classes": stage.grows_from or stage.blueprint.classes}
+    )
+
+
+def _check_growth(stage: Training) -> None:
+    from learning.models.check import trial_network
+    from learning.models.growth import Growth
+
+    old = trial_network(_at_its_start(stage))
+    Growth(trial_network(stage.blueprint), old.classes)(old.module.state_dict())
 
 
 def _check_model(stage: Training) -> tuple[int, int]:

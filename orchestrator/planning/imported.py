@@ -21,6 +21,7 @@ class ImportBuilder(RunBuilder):
     ) -> None:
         super().__init__(planner, config, [], domains)
         self.weights, self.weights_file = weights, None
+        self.counts = [len(config.classes)] * len(domains)
         # A plain model's router is made when it is exported.
         unused = ["architecture", "simulator", *([] if with_memory else ["memory"])]
         self.method = self.method.model_copy(update=dict.fromkeys(unused))
@@ -37,8 +38,8 @@ class ImportBuilder(RunBuilder):
         train = stage.train.model_copy(update={"epochs": 0, "steps_per_batch": 0})
         return self.shared(replace(stage, train=train, **changes))
 
-    def _scores(self, weights: Stage, routed: int) -> list[Evaluate | None]:
-        return super()._scores(self.weights, 0)
+    def _scores(self, weights: Stage, k: int, routed: int) -> list[Evaluate | None]:
+        return super()._scores(self.weights, k, 0)
 
-    def _validation(self, k: int) -> tuple[Stage, ...]:
-        return ()
+    def _validation(self, k: int) -> list[DomainStages]:
+        return []

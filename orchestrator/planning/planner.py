@@ -37,6 +37,9 @@ class Stored(Protocol):
     ) -> dict[str, Split]:
         """The splits as they were last read, if the domain's folder has gone."""
 
+    def fewer_classes(self, domain: Domain, classes: tuple[str, ...]) -> tuple[str, ...]:
+        """The first of these classes, if the domain has been learned with only those."""
+
 
 class Planner:
     """Turns an experiment's configurations into runs, which share the stages that are equal."""
@@ -59,6 +62,7 @@ class Planner:
             if config.start_from not in self._carried:
                 self._carried[config.start_from] = self._carry(origin)
             old, start = self._carried[config.start_from]
+            old = [_among(config.classes, each, origin.bundle.classes) for each in old]
             regularizer = config.method.regularizer and config.method.regularizer.name
             if config.setting == "offline" and regularizer != origin.carry.regularizer:
                 start = replace(start, held=None)
@@ -75,8 +79,10 @@ class Planner:
         wanted = SPLITS if config.score_on == "test" else ("train", "val")
         by_name: dict[str, dict[str, Split]] = {}
         for domain in config.sequence:
+            self._refuse_unsaid_classes(config, domain)
+            parent = None if domain.protocol else by_name.get(domain.adds_to or "")
             by_name[domain.name] = self._find(
-                domain, config.classes, config.data_seed, wanted, by_name.get(domain.adds_to or "")
+                domain, config.classes, config.data_seed, wanted, parent
             )
         found = list(by_name.values())
         new = [
@@ -140,7 +146,26 @@ class Planner:
                 "with these settings. Restore it, or set `patch` and `setting` as they were."
             )
         facts = train.bands, train.size_in_bytes, stages, domain.scale
-        return DomainStages(domain.name, *facts, dates=train.dates, adds_to=domain.adds_to)
+        return DomainStages(
+            domain.name,
+            *facts,
+            dates=train.dates,
+            adds_to=domain.adds_to,
+            covers=domain.covers(config.classes),
+            outputs=domain.outputs(config.classes),
+            is_step=bool(domain.protocol),
+        )
+
+    def _refuse_unsaid_classes(self, config: Config, domain: Domain) -> None:
+        """A domain that was learned before a class was added would now be taken to have none."""
+        if domain.classes or not (self._stored and any(each.classes for each in config.domains)):
+            return
+        if earlier := self._stored.fewer_classes(domain, config.classes):
+            raise InputError(
+                f"domain '{domain.name}' was learned before {config.classes[len(earlier)]} was a "
+                f"class. Give it `classes: [{', '.join(earlier[1:])}]`, and it is not trained "
+                "again. If its labels do cover the new classes, list them all there."
+            )
 
     def _find(
         self,
@@ -197,3 +222,15 @@ class Planner:
         held = piece("state", carry.named(STATE, POSITION)) if carry.named(STATE) else None
         ranking = piece("memory", carry.named(PICKS)) if carry.memory else None
         return domains, Handover(weights, ranking, None, held, bool(bundle.experts))
+
+
+def _among(classes: tuple[str, ...], domain: DomainStages, then: tuple[str, ...]) -> DomainStages:
+    """A bundle's domain in a run that may have more classes than the bundle had `then`."""
+    learned = domain.learned
+    assert learned
+    if len(then) < len(classes) and not learned.classes:
+        learned = learned.model_copy(update={"classes": then[1:]})
+    covers = learned.covers(classes)
+    return replace(
+        domain, learned=learned, covers=covers, outputs=len(then), is_step=learned.is_step
+    )

@@ -1,17 +1,18 @@
 """Figures of what was learned and forgotten."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 from numpy.typing import NDArray
 
+from learning.evaluation.metrics import defined
 from orchestrator.report import drawing
 from orchestrator.report.comparisons import Comparison, Setting, evenly
 from orchestrator.report.drawing import Chart, look, panels, short
+from orchestrator.results.result import class_means
 from orchestrator.results.tables import Spread
-from orchestrator.store import Store
 
 _MOST_RANKED = 24
 _MOST_CLASSES = 40
@@ -107,10 +108,10 @@ def sequence(comparison: Comparison) -> Chart:
     return Chart("sequence", "Along the sequence", caption, figure)
 
 
-def classes(comparison: Comparison, store: Store) -> Chart:
+def classes(comparison: Comparison) -> Chart:
     """Draw a heat map of each class's final IoU for each featured setting."""
     names, featured = comparison.config["classes"], comparison.featured
-    ious = np.array([_final_class_iou(setting, store) for setting in featured])
+    ious = np.array([_class_course(setting)[-1] for setting in featured])
     shown = sorted(np.argsort(ious[0])[:_MOST_CLASSES])
     labels = [short(setting.label) for setting in featured]
     margin = 0.8 + drawing.text_width(labels)
@@ -125,22 +126,38 @@ def classes(comparison: Comparison, store: Store) -> Chart:
     return Chart("classes", "IoU by class", caption, figure)
 
 
+def class_courses(comparison: Comparison) -> Iterator[Chart]:
+    """Where the model gained classes, a heat map of each one's IoU by stage, for the leaders."""
+    grown = [setting for setting in comparison.featured if setting.runs[0].old_classes]
+    for number, setting in enumerate(grown[:_MOST_BANDS]):
+        first, course = setting.runs[0], _class_course(setting)
+        means = [class_means(list(map(defined, row)), first.old_classes) for row in course.tolist()]
+        shown = sorted(np.argsort(course[-1])[: _MOST_CLASSES - 3])
+        names = [*(comparison.config["classes"][c] for c in shown), "(old)", "(new)", "(all)"]
+        labels = list(map(short, first.stages))
+        margin = 0.8 + drawing.text_width(labels)
+        inches = min(drawing.WIDTH - margin, 1.3 * len(names))
+        figure, (axes,) = panels(1, 0.45 + 0.34 * len(labels), width=inches + margin)
+        heat(axes, np.c_[course[:, shown], np.array(means, float)], int(len(names) <= 12))
+        drawing.name_columns(axes, range(len(names)), names, inches)
+        axes.set_yticks(range(len(labels)), labels)
+        caption = (
+            "IoU after each stage, and its mean over the first model's classes, the rest and all."
+        )
+        yield Chart(
+            f"course-{number + 1}", f"Old and new classes: {setting.label}", caption, figure
+        )
+
+
 def _mean_matrix(setting: Setting) -> Grid:
     rows = (row[1:] for row in setting.matrix.rows)
     return np.array([[c.mean if isinstance(c, Spread) else np.nan for c in row] for row in rows])
 
 
-def _final_class_iou(setting: Setting, store: Store) -> Grid:
-    """Each class's mean IoU after the last stage, over the seeds and domains whose truth has it."""
-    ious: list[Sequence[float | None]] = []
-    held = []
-    for run, record in zip(setting.runs, setting.records, strict=True):
-        for key, by_class in zip(record["scores"][-1], run.class_iou[-1], strict=True):
-            if key:
-                ious.append(by_class)
-                held.append(np.sum(store.facts(key)["confusion"], axis=1) > 0)
-    counted = np.ma.masked_array(np.array(ious, float), ~np.array(held))
-    return counted.mean(axis=0).filled(np.nan)
+def _class_course(setting: Setting) -> Grid:
+    """Each class's mean IoU after each stage, over the seeds and domains whose truth has it."""
+    seeds = np.array([run.class_course for run in setting.runs], float)
+    return np.ma.masked_invalid(seeds).mean(axis=0).filled(np.nan)
 
 
 def heat(axes: Axes, scores: Grid, digits: int) -> None:

@@ -64,7 +64,8 @@ def _charts(comparison: Comparison, store: Store) -> Iterator[Chart]:
             yield scores.sequence(comparison)
         if chart := routing.routing(comparison):
             yield chart
-    yield scores.classes(comparison, store)
+    yield scores.classes(comparison)
+    yield from scores.class_courses(comparison)
     yield curves.learning_curves(comparison, store)
     if scored:
         yield from tradeoffs.sweeps(comparison)

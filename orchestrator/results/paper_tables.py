@@ -5,7 +5,7 @@ from statistics import fmean
 
 from domains.errors import InputError, suggest
 from orchestrator.results import tables
-from orchestrator.results.result import Result
+from orchestrator.results.result import Result, class_means
 from orchestrator.results.tables import Cell, Table, spread_of
 
 
@@ -52,6 +52,20 @@ def by_class(results: Sequence[Result]) -> Table:
     return Table([*headings, "domain", *names, "score"], rows)
 
 
+def by_stage(results: Sequence[Result]) -> Table:
+    """For each setting and stage, each class's IoU, and the means of the old, the new and all."""
+    headings, groups = _settings(results)
+    names = list(dict.fromkeys(name for run in results for name in run.config["classes"]))
+    rows: list[list[Cell]] = []
+    for labels, runs in groups:
+        for i, stage in enumerate(runs[0].stages):
+            seeds = [dict(zip(r.config["classes"], r.class_course[i], strict=True)) for r in runs]
+            means = zip(*(class_means(r.class_course[i], r.old_classes) for r in runs), strict=True)
+            cells = [spread_of([each.get(name) for each in seeds]) for name in names]
+            rows.append([*labels, stage, *cells, *map(spread_of, means)])
+    return Table([*headings, "after", *names, "old classes", "new classes", "all classes"], rows)
+
+
 def differences(results: Sequence[Result], against: str | None = None) -> Table:
     """Each setting less a baseline on the same data, seed by seed: the mean and its deviation.
 
@@ -84,6 +98,7 @@ TABLES: dict[str, Callable[[Sequence[Result]], Table]] = {
     "summary": tables.summary,
     "domains": by_domain,
     "classes": by_class,
+    "course": by_stage,
     "differences": differences,
 }
 

@@ -1,11 +1,12 @@
 """What finished runs learned and forgot, worked out from their stages."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from statistics import fmean
 from typing import Any, Literal
 
+import numpy as np
 import pyarrow as pa
 
 from domains.errors import InputError, suggest
@@ -42,6 +43,14 @@ class Result:
     forward_transfer: list[float | None] | None
     class_iou: list[list[list[float | None]]]
     """Indexed as `matrix`, and then by class."""
+    class_course: list[list[float | None]]
+    """For each stage, each class's mean IoU over the domains so far whose truth holds it."""
+    old_classes: int | None
+    """How many of the classes the first model had, if a later one has more."""
+    miou_old: float | None
+    miou_new: float | None
+    miou_all: float | None
+    """The means of the last stage's `class_course`: over those classes, the others, and all."""
     precision: list[list[float | None]]
     recall: list[list[float | None]]
     f1: list[list[float | None]]
@@ -139,6 +148,9 @@ def _result(
     last: list[Any] = [key and store.facts(key) for key in record["scores"][-1]]
     rates = [class_rates(cell["confusion"]) if cell else {} for cell in last]
     nothing: list[float | None] = [None] * len(config["classes"])
+    rates = [{name: _padded(own, config) for name, own in each.items()} for each in rates]
+    course, old = _class_course(store, record), _old_classes(store, record)
+    means = class_means(course[-1], old)
     passes = [marker["facts"].get("passes", {}) for marker in markers]
     environment = store.finished(record["trainings"][-1])["environment"]
     backends = [m["environment"]["backend"] for m in markers if "backend" in m["environment"]]
@@ -152,6 +164,11 @@ def _result(
         before=before or None,
         **asdict(summarise(matrix, before)),
         class_iou=[[_by_class(store, key, config) for key in row] for row in record["scores"]],
+        class_course=course,
+        old_classes=old,
+        miou_old=means[0],
+        miou_new=means[1],
+        miou_all=means[2],
         precision=[each.get("precision", nothing) for each in rates],
         recall=[each.get("recall", nothing) for each in rates],
         f1=[each.get("f1", nothing) for each in rates],
@@ -160,7 +177,7 @@ def _result(
         memory_bytes=[size for _, size in kept],
         experts=[facts.get("experts", 1) for facts in trained],
         expert_bytes=[facts.get("expert_bytes", 0) for facts in trained],
-        told=[cell and defined(score(cell["told"])) for cell in last] if routed else None,
+        told=[cell and _score(cell, "told") for cell in last] if routed else None,
         routing=[cell and [*cell["routed"], cell["novel"]] for cell in last] if routed else None,
         forward_passes=sum(counts.get("forward", 0) for counts in passes),
         backward_passes=sum(counts.get("backward", 0) for counts in passes),
@@ -178,14 +195,45 @@ def _result(
 
 def scores_of(store: Store, keys: Iterable[str | None]) -> list[float | None]:
     """The score of each evaluation, from its stored confusion matrix."""
-    return [defined(score(store.facts(key)["confusion"])) if key else None for key in keys]
+    return [_score(store.facts(key)) if key else None for key in keys]
+
+
+def class_means(ious: Sequence[float | None], old: int | None) -> list[float | None]:
+    """The mean IoU of the `old` first classes, of the others, and of all."""
+    parts = (ious[:old], ious[old:]) if old else ((), ())
+    known = ([iou for iou in part if iou is not None] for part in (*parts, ious))
+    return [fmean(each) if each else None for each in known]
+
+
+def _score(facts: dict[str, Any], matrix: str = "confusion") -> float | None:
+    return defined(score(facts[matrix], facts.get("unlabelled", ())))
+
+
+def _padded(values: list[float | None], config: dict[str, Any]) -> list[float | None]:
+    """With None for each class that the model had yet to learn."""
+    return values + [None] * (len(config["classes"]) - len(values))
 
 
 def _by_class(store: Store, key: str | None, config: dict[str, Any]) -> list[float | None]:
-    if key is None:
-        return [None] * len(config["classes"])
-    ious = class_iou(store.facts(key)["confusion"]).tolist()
-    return [defined(100 * iou) for iou in ious]
+    ious = class_iou(store.facts(key)["confusion"]).tolist() if key else []
+    return _padded([defined(100 * iou) for iou in ious], config)
+
+
+def _class_course(store: Store, record: Record) -> list[list[float | None]]:
+    course = []
+    for learned, row in enumerate(record["scores"], len(record["domains"]) - len(record["scores"])):
+        counts = np.array([store.facts(key)["confusion"] for key in row[: learned + 1] if key])
+        means = []
+        if counts.size:
+            means = np.ma.masked_array(100 * class_iou(counts), ~counts.any(2)).mean(0).tolist()
+        course.append(_padded(means, record["config"]))
+    return course
+
+
+def _old_classes(store: Store, record: Record) -> int | None:
+    first, last = (store.finished(record["trainings"][n])["settings"] for n in (0, -1))
+    old = first.get("grows_from") or first["blueprint"]["classes"]
+    return old if old < last["blueprint"]["classes"] else None
 
 
 def write_tables(store: Store) -> list[Result]:
@@ -223,7 +271,7 @@ def _tables(results: list[Result]) -> dict[str, list[dict[str, Any]]]:
     runs, scores, classes = [], [], []
     for result in results:
         name = {key: getattr(result, key) for key in _NAMING}
-        nested = ("config", "environment", "class_iou", "precision", "recall", "f1")
+        nested = ("config", "environment", "class_iou", "class_course", "precision", "recall", "f1")
         runs.append({key: value for key, value in vars(result).items() if key not in nested})
         for i, row in enumerate(result.matrix):
             for j, value in enumerate(row):

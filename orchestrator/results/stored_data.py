@@ -1,15 +1,21 @@
 """Domains whose folders have been deleted, as an output folder's records remember them."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from domains.errors import InputError, redact
 from domains.readers.scenes import GoneSplit, Split
 from domains.settings import Domain
 from domains.storage.files import list_files, locate
 from orchestrator.results.provenance import address
+from orchestrator.results.record_format import Record
 from orchestrator.results.records import read_records
 from orchestrator.stages import Stage
 from orchestrator.store import Store
+
+_Classes = tuple[tuple[str, ...], tuple[int, ...]]
+"""The classes that a domain is read with, and the numbers of those that it covers."""
 
 
 @dataclass(frozen=True)
@@ -30,17 +36,8 @@ class StoredData:
         if not (store.exists and domain.path and _is_gone(domain)):
             return {}
         found: dict[str, Split] = {}
-        for record in sorted(read_records(store), key=lambda record: -record["recorded"]):
-            config = record["config"]
-            own = (
-                d["name"]
-                for d in config["domains"]
-                if _reading(d) == _reading(domain.model_dump(mode="json"))
-            )
-            name = next(
-                (name for name in own if name in record["domains"][len(record["carried"]) :]), None
-            )
-            if name and (config["classes"], config["data_seed"]) == (list(classes), seed):
+        for record, name, then in self._readings(domain):
+            if (then, record["config"]["data_seed"]) == (_classes(domain, classes), seed):
                 keys = {
                     split: record["data"][split][record["domains"].index(name)] for split in wanted
                 }
@@ -58,9 +55,33 @@ class StoredData:
                     found = splits | found
         return found
 
+    def fewer_classes(self, domain: Domain, classes: tuple[str, ...]) -> tuple[str, ...]:
+        """The first of these classes, if the domain has been learned with only those."""
+        lists = [read for *_, (read, _) in self._readings(domain)] if self.store.exists else []
+        fewer = (read for read in lists if read == classes[: len(read)])
+        return () if classes in lists else next(fewer, ())
+
+    def _readings(self, domain: Domain) -> Iterator[tuple[Record, str, _Classes]]:
+        """The runs that read the same files in the same way, but for classes: the latest first."""
+        reading = _reading(domain.model_dump(mode="json"))
+        for record in self._records:
+            own, config = record["domains"][len(record["carried"]) :], record["config"]
+            for each in config["domains"]:
+                if each["name"] in own and _reading(each) == reading:
+                    yield record, each["name"], _classes(Domain(**each), config["classes"])
+
+    @cached_property
+    def _records(self) -> list[Record]:
+        return sorted(read_records(self.store), key=lambda record: -record["recorded"])
+
+
+def _classes(domain: Domain, classes: Sequence[str]) -> _Classes:
+    return domain.reads(classes), domain.covers(classes)
+
 
 def _reading(settings: dict[str, object]) -> str:
-    return address(settings | {"name": None, "stride": None, "path": redact(str(settings["path"]))})
+    unread = dict.fromkeys(("name", "stride", "classes"))
+    return address(settings | unread | {"path": redact(str(settings["path"]))})
 
 
 def _is_gone(domain: Domain) -> bool:

@@ -55,6 +55,11 @@ _FIGURES: dict[str, tuple[Callable[[Result], float | None], int]] = {
     "memory": (lambda result: result.memory[-1], 0),
     "seconds": (lambda result: result.seconds, 0),
 }
+_OF_NEW_CLASSES: dict[str, tuple[Callable[[Result], float | None], int]] = {
+    "old classes": (lambda result: result.miou_old, 1),
+    "new classes": (lambda result: result.miou_new, 1),
+    "all classes": (lambda result: result.miou_all, 1),
+}
 _MOST_ROUTERS = 3
 # Where files lie. What they hold is in a result's `inputs`.
 _PATH_KEYS = re.compile(
@@ -94,13 +99,14 @@ def summary(results: Sequence[Result]) -> Table:
         key for key in dict.fromkeys(k for each in settings for k in each) if _varies(key, settings)
     ]
     marks = ["status"] if any(result.superseded for result in results) else []
+    shown = _FIGURES | (_OF_NEW_CLASSES if any(each.old_classes for each in results) else {})
     rows: list[list[Cell]] = []
     for runs, each in zip(groups, settings, strict=True):
-        figures = [spread_of(list(map(read, runs)), digits) for read, digits in _FIGURES.values()]
+        figures = [spread_of(list(map(read, runs)), digits) for read, digits in shown.values()]
         status = ["superseded" if runs[0].superseded else "current"] if marks else []
         rows.append([each["method"], *map(each.get, varied), str(len(runs)), *figures, *status])
     keys = (key.removeprefix("method.") for key in varied)
-    return Table(["method", *keys, "seeds", *_FIGURES, *marks], rows)
+    return Table(["method", *keys, "seeds", *shown, *marks], rows)
 
 
 def remarks(results: Sequence[Result]) -> list[str]:

@@ -3,7 +3,7 @@
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -71,12 +71,22 @@ class LearnedDomain(Settings):
     """If a model was imported with it, the most pixels of a scene that go through at once."""
     adds_to: str | None = when_set(None)
     """The domain that it gave more labels for."""
+    classes: tuple[str, ...] | None = when_set(None)
+    """Those that its training labels covered, if not all."""
+    is_step: bool = when_set(False)
+    """Whether it was a step of a protocol, whose held-out masks label every class."""
     content: str | None = when_set(None)
     """A hash of its training files, and of how they were read."""
     withheld: bool = when_set(False)
     """Whether its pixels were taken out of the bundle."""
     best: float | None = None
     """The highest score that any stage has had on it."""
+
+    def covers(self, classes: Sequence[str]) -> tuple[int, ...]:
+        """The numbers of the classes that its training labels covered, the first included."""
+        return tuple(
+            n for n, name in enumerate(classes) if not n or name in (self.classes or classes)
+        )
 
     def reading(self) -> dict[str, Any]:
         """The keys of a domain that is read as this one was."""

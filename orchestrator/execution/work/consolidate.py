@@ -4,7 +4,9 @@ from typing import Any
 
 from learning.batches.data import Seeds, Use
 from learning.losses import make_loss
+from learning.losses.unlabelled import unlabelled_table
 from learning.training.checkpoints import load_tensors, save_tensors
+from learning.training.step import loss_of_domain
 from orchestrator.execution.work.context import StageContext
 from orchestrator.execution.work.networks import seed_torch, trained_network
 from orchestrator.stages import Consolidate
@@ -20,9 +22,10 @@ def run(stage: Consolidate, context: StageContext) -> dict[str, Any]:
     before = load_tensors(context.folder(stage.held) / STATE) if stage.held else {}
     seeds = Seeds(stage.seed, stage.position)
     seed_torch(seeds)
+    loss = make_loss(stage.train, network.classes, network.device)
     state = context.build(stage.regularizer).consolidate(
         network,
-        make_loss(stage.train, network.classes, network.device),
+        loss_of_domain(loss, network, unlabelled_table([stage.unlabelled or ()], network.classes)),
         context.examples(stage.domain) if stage.domain else [],
         {name: value.to(network.device) for name, value in before.items()},
         seeds.generator(Use.REGULARIZER),

@@ -10,6 +10,7 @@ from PIL import Image
 from domains import IGNORE
 from learning.batches.data import Examples
 from learning.evaluation.inference import confusion, predict
+from learning.evaluation.metrics import as_labelled, left_out
 from learning.experts.expert_set import ExpertSet
 from learning.experts.scoring import View, score_routed
 from learning.training.checkpoints import load_tensors
@@ -25,7 +26,8 @@ def run(stage: Evaluate, context: StageContext) -> dict[str, Any]:
     """Write the prediction for one example, and return its row and the split's confusion matrix.
 
     For experts there is also the matrix when `told` the domain, the scenes `routed` to each learned
-    domain, and those that were `novel`.
+    domain, and those that were `novel`. Predictions of classes that the split left `unlabelled`
+    count as its background.
     """
     network_of = partial(trained_network, context, stage.blueprint, stage.weights)
     examples = context.examples(stage.domain)
@@ -48,6 +50,8 @@ def run(stage: Evaluate, context: StageContext) -> dict[str, Any]:
     else:
         counts = confusion(network_of(None), examples, context.worker.progress)
     Image.fromarray(predict(network_of(expert), examples[row])).save(context.out / "preview.png")
+    if absent := left_out(counts, stage.unlabelled or ()):
+        counts, facts = as_labelled(counts, absent), facts | {"unlabelled": absent}
     return {"confusion": counts.tolist(), "preview_row": row, **facts}
 
 

@@ -6,16 +6,19 @@ from typing import Any
 from domains.readers.cells import cell_side
 from learning.experts.expert_set import ExpertSet
 from learning.experts.router import Router
+from learning.models.growth import Growth
+from learning.models.network import Network
 from learning.training.checkpoints import load_tensors, save_tensors
 from orchestrator.execution.work.context import StageContext
 from orchestrator.stages import Training
 from orchestrator.store.reader import ROUTER, WEIGHTS
 
 
-def experts_before(context: StageContext, stage: Training) -> ExpertSet:
+def experts_before(context: StageContext, stage: Training, network: Network) -> ExpertSet:
     """The start's experts. A bundle's plain model is one expert, for all that it has learned."""
     start = context.folder(stage.start) if stage.start else None
-    return experts_in(start, stage.blueprint.bands, stage.size, stage.position - 1)
+    experts = experts_in(start, stage.blueprint.bands, stage.size, stage.position - 1)
+    return experts.grown(Growth(network, stage.grows_from)) if stage.grows_from else experts
 
 
 def experts_in(folder: Path | None, bands: int, size: int, domains: int) -> ExpertSet:

@@ -7,6 +7,7 @@ from typing import Any
 
 from actors.simulator import Feed
 from learning.batches.data import Batch, Chain, Seeds
+from learning.losses.unlabelled import unlabelled_table
 from learning.parallel.group import from_first
 from learning.training.loop import Loop
 from orchestrator.execution.work.context import StageContext, StoredCheckpoints
@@ -32,6 +33,7 @@ def open_loop(context: StageContext, stage: Training, examples: Chain) -> Iterat
             simulated=_FromFirst(feed) if shared else feed,
             observe=open_curves(context, stage),
             progress=context.worker.progress,
+            unlabelled=unlabelled_table(stage.unlabelled, stage.blueprint.classes),
         )
     context.conditions["step"] = learner.route
 

@@ -13,6 +13,7 @@ from learning.experts.expert_set import weights_of
 from learning.gpu import memory
 from learning.gpu.stepping import Compiling
 from learning.models.devices import open_device
+from learning.models.growth import Growth
 from learning.models.network import Network
 from learning.parallel.group import join
 from learning.settings import ModelSpec
@@ -62,7 +63,8 @@ def new_learner(context: StageContext, stage: Training) -> Learner:
     if stage.pretrained:
         network.encoder.load_state_dict(load_tensors(context.folder(stage.pretrained) / WEIGHTS))
     if stage.start:
-        network.load(weights_of(load_tensors(context.folder(stage.start) / WEIGHTS)))
+        start = weights_of(load_tensors(context.folder(stage.start) / WEIGHTS))
+        network.load(Growth(network, stage.grows_from)(start) if stage.grows_from else start)
     regularizer = context.build(stage.regularizer) if stage.regularizer else None
     compiling = Compiling(context.resources.compile, context.ahead)
     return Learner(

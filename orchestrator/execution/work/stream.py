@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from learning.memories import Memory, Reservoir, with_defaults
+from learning.models.growth import Growth
 from learning.models.network import prefixed, section
 from learning.training.checkpoints import load_tensors, save_tensors
 from learning.training.following import Follower
@@ -28,12 +29,12 @@ def run(stage: TrainOnline, context: StageContext) -> dict[str, Any]:
         if stage.architecture:
             architecture, experts = (
                 context.build(stage.architecture),
-                experts_before(context, stage),
+                experts_before(context, stage, learner.network),
             )
             follower = Follower(architecture, experts, learner.network, stage.position - 1)
         served = learner.network.weights() if hasattr(memory, "serve") and not follower else {}
         previous = stage.previous and context.folder(stage.previous)
-        position = _carry_on(learner, follower, previous) if previous else None
+        position = _carry_on(learner, follower, previous, stage.grows_from) if previous else None
         position = position or Position(Reservoir(stage.reservoir))
         position.reservoir.size = stage.reservoir
         del position.reservoir.rows[stage.reservoir :]
@@ -65,15 +66,24 @@ def run(stage: TrainOnline, context: StageContext) -> dict[str, Any]:
     }
 
 
-def _carry_on(learner: Learner, follower: Follower | None, previous: Path) -> Position:
+def _carry_on(
+    learner: Learner, follower: Follower | None, previous: Path, grows_from: int | None
+) -> Position:
     """Restore the learner as the previous stage left it, and return its place in the stream.
 
     If that stage was scored on other weights than those it trained, the trained ones are loaded.
+    When the model grows, its optimiser starts afresh.
     """
     state = load_tensors(previous / STATE)
+    growth = Growth(learner.network, grows_from) if grows_from else None
+    grown = growth or dict
     if live := section(state, "live"):
-        learner.network.load(live)
-    learner.restore(state)
+        learner.network.load(grown(live))
+    if not growth:
+        learner.restore(state)
+    elif learner.regularizer and (held := section(state, "held")):
+        learner.hold(learner.regularizer.grow(held, growth))  # type: ignore[attr-defined]
     if follower and (following := section(state, "following")):
+        following |= prefixed(mean=grown(section(following, "mean")))
         follower.restore(following)
     return Position.read(json.loads((previous / POSITION).read_bytes()))

@@ -17,6 +17,8 @@ from learning.experts.expert_set import ExpertSet
 from learning.experts.router import Chooser
 from learning.memories import Memory, Merged, Past, refuse_other_rows, with_defaults
 from learning.memories.refreshing import Refreshing
+from learning.models.growth import Growth
+from learning.models.network import Tensors
 from learning.training.checkpoints import load_tensors, save_tensors
 from learning.training.loop import Loop
 from learning.training.offline import OfflineLoop, train_offline
@@ -31,10 +33,12 @@ def run(stage: TrainOffline, context: StageContext) -> dict[str, Any]:
     """Train, write the weights, and return the steps, losses, validation scores and times."""
     domains = stage.pool.domains
     with open_loop(context, stage, context.pool(stage.pool)) as common:
-        if stage.held:
-            common.learner.hold(load_tensors(context.folder(stage.held) / STATE))
         architecture: Any = stage.architecture and context.build(stage.architecture)
-        experts = _make_room(context, stage, architecture, common) if stage.architecture else None
+        experts, is_other_expert = None, False
+        if stage.architecture:
+            experts, is_other_expert = _make_room(context, stage, architecture, common)
+        if stage.held:
+            _hold(stage, common, load_tensors(context.folder(stage.held) / STATE), is_other_expert)
         kept, new = context.rows(stage.pool)
         memory = _memory(context, stage.memory) if stage.memory and len(kept) else Merged()
         lay_out = partial(memory.epoch, new, kept, stage.train.batch_size)
@@ -56,6 +60,7 @@ def run(stage: TrainOffline, context: StageContext) -> dict[str, Any]:
             **vars(replace(common, memory=memory)),
             epoch=epoch,
             validation=[context.examples(split) for split in stage.validation],
+            validation_unlabelled=stage.validation_unlabelled,
             first_domain=stage.position - len(domains),
         )
         history = train_offline(loop)
@@ -76,9 +81,9 @@ def run(stage: TrainOffline, context: StageContext) -> dict[str, Any]:
 
 def _make_room(
     context: StageContext, stage: TrainOffline, architecture: Architecture, loop: Loop
-) -> ExpertSet:
-    """Add the new domain to the router, and load any old expert that is to learn it."""
-    experts = experts_before(context, stage)
+) -> tuple[ExpertSet, bool]:
+    """Add the new domain to the router. True if an older expert was loaded to learn it."""
+    experts = experts_before(context, stage, loop.learner.network)
     router = experts.router
     cells = describe_domain(loop.examples.domains[-1], int(router.side))
     expert = architecture.extends(router, cells) if len(router) else None
@@ -86,15 +91,32 @@ def _make_room(
         expert = Chooser(router).told(stage.adds_to).expert
     if expert not in (None, *range(len(experts))):
         raise ValueError(f"the architecture's `extends` chose {expert!r}, which is no expert")
-    if expert is not None and expert != router.latest_expert:
-        loop.learner.network.load(experts[expert])
-        if stage.held:  # whose anchor or teacher is another expert
-            rng = loop.seeds.generator(Use.REGULARIZER, 1)
-            loop.learner.consolidate(loop.examples.domains[-1], rng)
+    if is_other := expert is not None and expert != router.latest_expert:
+        loop.learner.network.load(experts[expert or 0])
     router.add_domain(
         cells, len(experts) if expert is None else expert, len(loop.examples.domains[-1])
     )
-    return experts
+    return experts, is_other
+
+
+def _hold(stage: TrainOffline, loop: Loop, state: Tensors, is_other_expert: bool) -> None:
+    """Give the learner the regulariser's state, as it is for this model and this domain."""
+    learner, examples = loop.learner, loop.examples.domains[-1]
+    regularizer: Any = learner.regularizer
+    rng, growth = loop.seeds.generator(Use.REGULARIZER, 1), None
+    if stage.grows_from:
+        growth, weights = Growth(learner.network, stage.grows_from), learner.network.weights()
+        state = regularizer.grow(state, growth)
+    if is_other_expert:  # of which the state's anchor or teacher knows nothing
+        if growth:
+            learner.network.load(weights)
+        learner.hold(state)
+        learner.consolidate(examples, rng, loop.unlabelled)
+        state = regularizer.grow(learner.held, growth) if growth else learner.held
+    if hasattr(regularizer, "begin"):
+        state = regularizer.begin(learner.network, examples, state, rng)
+    if state is not learner.held:
+        learner.hold(state)
 
 
 def _repeating(

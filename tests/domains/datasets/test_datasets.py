@@ -4,13 +4,16 @@ import json
 
 import numpy as np
 import pytest
+import yaml
 
 from domains.datasets import DATASETS
 from domains.errors import InputError
 from domains.inspection.finding import find_domains
+from domains.settings import Domain
 from domains.simulators import CITYSCAPES
 from domains.simulators.carla.tags import tag_table
 from tests.domains.making import TWO, frames_of, noise, save, splits_of
+from tests.shared import ROOT
 
 LAND = ("building", "road", "car", "forest", "grassland", "water", "agriculture", "barren")
 WHITE, BLUE, CYAN, GREEN = (255, 255, 255), (0, 0, 255), (0, 255, 255), (0, 255, 0)
@@ -115,7 +118,7 @@ def case_of(kind):
 
 
 def test_every_dataset_has_a_case():
-    assert {case[0] for case in CASES} == set(DATASETS)
+    assert {case[0] for case in CASES} == set(DATASETS) - {"voc", "ade20k"}  # as below
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case[0])
@@ -238,3 +241,37 @@ def test_saved_carla_frames_agree_with_the_live_simulator(tmp_path, version, tag
     save(tmp_path / "test/semantic/1.png", np.arange(tags, dtype=np.uint8)[None])
     split = splits_of(tmp_path, CITYSCAPES, ["test"], format="carla", variant=version)["test"]
     assert np.array_equal(frames_of(split)[0][0][1][0], tag_table(version)[:tags])
+
+
+@pytest.mark.parametrize("masks", ["SegmentationClass", "SegmentationClassAug"])
+def test_voc_is_tested_on_its_validation_list(tmp_path, masks):
+    root = tmp_path / "VOCdevkit/VOC2012"
+    for number in range(7):
+        save(root / f"JPEGImages/2008_00000{number}.jpg", noise(number, (4, 4, 3)))
+    for number in range(6):
+        values = np.array([[0, 15, 20, 255]] * 4, np.uint8)
+        save(root / f"{masks}/2008_00000{number}.png", values, noise(0, (256, 3)))
+    with pytest.raises(InputError, match=r"has no ImageSets/Segmentation/val\.txt"):
+        splits_of(tmp_path, ["background", "person"], format="voc")
+    (root / "ImageSets/Segmentation").mkdir(parents=True)
+    (root / "ImageSets/Segmentation/val.txt").write_text("2008_000004\r\n2008_000005\r\n")
+    splits = splits_of(tmp_path, ["background", "person", "tv monitor"], format="voc")
+    assert [scene.name[-5] for scene in splits["test"].scenes] == ["4", "5"]
+    assert len(splits["train"].scenes + splits["val"].scenes) == 4
+    assert first_row(splits["test"]) == ["background", "person", "tv monitor", None]
+
+
+def test_ade20k_has_150_classes_that_its_example_names_in_order(tmp_path):
+    for number, split in enumerate(["training"] * 4 + ["validation"]):
+        name = f"{split}/ADE_{split[:5]}_0000000{number}"
+        save(tmp_path / f"images/{name}.jpg", noise(number, (4, 151, 3)))
+        save(tmp_path / f"annotations/{name}.png", np.array([range(151)] * 4, np.uint8))
+    classes = yaml.safe_load((ROOT / "examples/new-classes-ade20k.yaml").read_text())["classes"]
+    assert first_row(splits_of(tmp_path, classes, format="ade20k")["test"]) == classes
+    assert (classes[1], classes[13], classes[150]) == ("wall", "person", "flag")
+
+
+def test_a_dataset_says_which_classes_may_lie_in_its_background():
+    potsdam = Domain(name="a", path="a", format="potsdam")
+    assert potsdam.covers(["background", "building", "water", "car"]) == (0, 1, 3)
+    assert potsdam.covers(["building", "water", "car"]) == (0, 1, 2)

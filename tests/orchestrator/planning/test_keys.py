@@ -19,6 +19,7 @@ from tests import tiny
 from tests.shared import ROOT
 
 EVERY_PART = {"method": "er+lwf+sim", "pretrain": {"frames": 8}, "train__patience": 2}
+THREE = {"classes": ["background", "building", "road"]}
 ONLINE = tiny.online(method="er+lwf")
 
 # Each field, a value other than the base's, and any change to the base that it needs to matter.
@@ -29,6 +30,9 @@ CHANGES = {
     "data_seed": (1, {"patch__limit": 3}),
     "order": (["desert", "suburb", "harbour"], {}),
     "score_on": ("val", {}),
+    "domains.0.classes": (["road"], THREE),
+    "domains.0.protocol": ("disjoint", THREE | {"domains__0__classes": ["building"]}),
+    "train.unlabelled": ("background", THREE | {"domains__1__classes": ["road"]}),
     "domains.0.look": ("farmland", {}),
     "domains.0.scenes": (12, {}),
     "domains.0.scene_size": (96, {}),

@@ -1,0 +1,32 @@
+"""What the regularisers that distil share: the previous model, as their state holds it."""
+
+from collections.abc import Callable
+from functools import cache
+
+import torch
+from torch import Tensor
+
+from learning.models.folding import streamline
+from learning.models.network import Network, Tensors, section
+
+
+def teacher_of(network: Network, state: Tensors) -> Callable[[Tensor], Network]:
+    """A function that gives the state's teacher, made fast for such standardised images."""
+
+    @cache
+    def teacher(bands: int, side: int) -> Network:
+        return streamline(network.frozen(section(state, "teacher")), side, bands)
+
+    return lambda images: teacher(*images.shape[1:3])
+
+
+def for_each_class(logits: Tensor) -> Tensor:
+    """Logits with one for each class. A binary task's one is measured against a zero."""
+    return torch.cat([torch.zeros_like(logits), logits], dim=1) if logits.shape[1] == 1 else logits
+
+
+def as_known(logits: Tensor, known: int) -> Tensor:
+    """Log probabilities of the first `known` classes, where the first stands for the later too."""
+    logs = for_each_class(logits).log_softmax(1)
+    first = torch.cat([logs[:, :1], logs[:, known:]], 1).logsumexp(1, keepdim=True)
+    return torch.cat([first, logs[:, 1:known]], 1)
