@@ -30,7 +30,7 @@ from orchestrator.store.bundle import Bundle
 from selection import pick
 from selection.pool import pool_table, read_pool
 
-_LEAST_TILE, _MOST_EMPTY, _READERS = 16, 0.5, 2
+_LEAST_TILE, _MOST_EMPTY, _READERS, _SHORTLIST = 16, 0.5, 2, 2
 
 
 @dataclass(frozen=True)
@@ -150,12 +150,8 @@ def pick_tiles(
         owners = np.repeat(filled, [len(chunk) for chunk in chunks])
         if count > len(owners):
             say(f"The scenes have only {len(owners):,} tiles, so all are picked.")
-        order = _select(chunks, min(count, len(owners)), bool(address))
-    rows = (
-        pa.concat_tables([chunk.select(["id", "score"]) for chunk in chunks])
-        .take(order)
-        .to_pylist()
-    )
+        order = _select(every := pa.concat_tables(chunks), min(count, len(owners)), bool(address))
+    rows = every.select(["id", "score"]).take(order).to_pylist()
     windows = {number: scanning.windows(tasks[number]) for number in set(owners[order].tolist())}
     chosen = [
         (tasks[n], windows[n][row["id"]])
@@ -178,13 +174,21 @@ def pick_tiles(
     ]
 
 
-def _select(chunks: list[pa.Table], count: int, on_ray: bool) -> np.ndarray:
+def _select(tiles: pa.Table, count: int, on_ray: bool) -> np.ndarray:
+    """Draw a shortlist at odds of each tile's doubt, and have ER-PASS pick its half.
+
+    Asked for a few of very many, ER-PASS would pick near copies of the most usual tile.
+    """
+    doubts = tiles["score"].to_numpy()
+    draws = np.random.default_rng(0).exponential(size=len(doubts)) / (doubts + 1e-9)
+    shortlist = np.argsort(draws)[: _SHORTLIST * count]
+    chunk = tiles.take(shortlist)
     if not on_ray:
-        pool = read_pool(chunks)
-        return pick(pool.features, pool.scores, count).indices
+        pool = read_pool([chunk])
+        return shortlist[pick(pool.features, pool.scores, count).indices]
     import ray
 
     from actors.selector import Selector
 
     selector = Selector.remote(1)  # type: ignore[attr-defined]
-    return ray.get(selector.pick.remote(list(map(ray.put, chunks)), count)).indices
+    return shortlist[ray.get(selector.pick.remote([ray.put(chunk)], count)).indices]
