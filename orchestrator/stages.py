@@ -316,6 +316,8 @@ class Consolidate(Stage):
     seed: int
     position: int
     unlabelled: Unlabelled | None = field(default=None, metadata=WHEN_SET)
+    grows_from: int | None = field(default=None, metadata=WHEN_SET)
+    """The count of classes that `held` is for, if the model now has more."""
 
     def cost(self, count: Count) -> float:
         """A fixed guess, whatever the size of the domain."""

@@ -52,8 +52,8 @@ class Regularizer(Protocol):
     """What a regulariser defines: the state to keep after learning, and a loss from that state.
 
     For a model that gains classes it also needs `grow(state, growth)`, which returns the state for
-    the grown model. Offline, any `begin(network, examples, state, rng)` is shown the new domain
-    before it is learned, and returns the state too.
+    the grown model, after which any `start_outputs(growth)` may change the new outputs. Offline,
+    any `begin(network, examples, state, rng)` sees the new domain first, and returns the state too.
     """
 
     def consolidate(

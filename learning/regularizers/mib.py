@@ -34,9 +34,11 @@ class MiB:
 
     def grow(self, state: Tensors, growth: Growth) -> Tensors:
         """The teacher's new outputs are never read."""
-        grown = growth(state) | {"known": state["known"].clamp(max=growth.before)}
+        return growth(state) | {"known": state["known"].clamp(max=growth.before)}
+
+    def start_outputs(self, growth: Growth) -> None:
+        """Give the new outputs an even share of the background's probability."""
         growth.share_evenly()
-        return grown
 
     def penalty(self, network: Network, state: Tensors, most_curvature: float) -> Penalty:
         """Build the distillation loss against the state's teacher."""

@@ -5,8 +5,8 @@ new domain's background, and is otherwise ignored. A patch's cross-entropy is we
 of its background that was taken.
 
 Each of the encoder's maps, and the logits, is cut into 1, 2 and 4 parts a side, and each part is
-averaged along its rows and along its columns. The penalty is the mean over the maps of the mean
-squared difference from the old model's, so that λ does not depend on the patch's size.
+averaged along its rows and along its columns. The penalty is the root mean square of the difference
+from the old model's, averaged over maps and patches, so that λ does not depend on a patch's size.
 """
 
 import numpy as np
@@ -71,7 +71,8 @@ class PLOP:
         ) -> Tensor:
             new = list(map(_pooled, [*maps, as_known(logits, known)]))
             _, *old = targets.split([logits[0, 0].numel(), *(each.shape[1] for each in new)], 1)
-            return torch.stack(list(map(functional.mse_loss, new, old))).mean()
+            squares = [(a - b).square().mean(1) for a, b in zip(new, old, strict=True)]
+            return (torch.stack(squares) + 1e-8).sqrt().mean()
 
         def with_pseudo_labels(
             loss: Loss, logits: Tensor, labels: Tensor, targets: Tensor, unlabelled: Tensor

@@ -19,6 +19,7 @@ from learning.gpu.resident import DeviceCrops
 from learning.gpu.stepping import Compiling, FastGradients
 from learning.losses import Loss, make_loss
 from learning.losses.unlabelled import as_background
+from learning.models.growth import Growth
 from learning.models.network import Network, Tensors, prefixed, section
 from learning.parallel.group import averaging
 from learning.regularizers import Capturable, Penalty, Regularizer
@@ -81,8 +82,15 @@ class Learner:
             return DeviceCrops(self.network, examples, size, self.train.augment)
         return HostCrops(examples, size, self.train.augment)
 
-    def hold(self, state: Tensors) -> None:
-        """Regularise toward this consolidated state from now on. With no regulariser, drop it."""
+    def hold(self, state: Tensors, growth: Growth | None = None) -> None:
+        """Regularise toward this consolidated state from now on. With no regulariser, drop it.
+
+        `growth` says that the network has just gained outputs, which the state lacks.
+        """
+        regularizer: Any = self.regularizer
+        if growth and regularizer and state:
+            state = regularizer.grow(state, growth)
+            getattr(regularizer, "start_outputs", lambda growth: None)(growth)
         kept = state.items() if self.regularizer else ()
         self.held = {name: value.to(self.network.device) for name, value in kept}
         if not (self.regularizer and state):

@@ -32,7 +32,8 @@ class Destination:
             InputError: If to write the others would lose a user's file.
         """
         if folder := self.path:
-            done = {name for name, origin in origins.items() if is_unedited(folder / name, origin)}
+            files = (name for name in origins if not (folder / name).is_symlink())
+            done = {name for name in files if is_unedited(folder / name, origins[name])}
             refuse_losses((folder / name for name in origins if name not in done), force)
             return done
         done = set()

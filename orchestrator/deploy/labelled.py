@@ -96,7 +96,11 @@ def in_folder(
     wanted = split or (ALL if flat else scored)
     # With any range, none is drawn from this folder's own training images.
     listed = domain.model_copy(update={"range": domain.range or ((0, 1),)})
-    splits = _find(listed, bundle.classes, wanted, bundle.scoring.data_seed)
+    try:
+        splits = _find(listed, bundle.classes, wanted, bundle.scoring.data_seed)
+    except InputError:  # scenes that overlap too much to be split can still all be scored
+        listed = listed.model_copy(update={"may_overlap": wanted == ALL or listed.may_overlap})
+        splits = _find(listed, bundle.classes, wanted, bundle.scoring.data_seed)
 
     digests = {digest for each in splits.values() for digest in image_digests(each.scenes)}
     shared = {d.name: {s for s, ours in d.digests.items() if digests & {*ours}} for d in domains}

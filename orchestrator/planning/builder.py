@@ -292,6 +292,7 @@ class RunBuilder:
             seed=self.config.seed,
             position=k + 1,
             unlabelled=self._unlabelled(k, self.domains[k]) or None,
+            grows_from=getattr(trained, "grows_from", None) if held else None,
         )
         return self.shared(stage)
 

@@ -93,6 +93,7 @@ def test_a_class_that_a_split_did_not_label_counts_as_its_background():
 def test_mib(before, after):
     old, new, growth = grown(before, after)
     state = MiB().grow(MiB().consolidate(old, None, [], {}, RNG(0)), growth)
+    MiB().start_outputs(growth)
     images = torch.randn(2, 3, 32, 32)
     q, p = two_sided(old(images)).softmax(1), new(images).softmax(1)
     for shared in (0, *range(before, after)):
@@ -141,7 +142,7 @@ def test_plop():
         [*old.module.encoder(images)[1:], q.log()],
         strict=True,
     )
-    expected = np.mean([(local_pod(a) - local_pod(b)).square().mean() for a, b in pairs])
+    expected = np.mean([(local_pod(a) - local_pod(b)).square().mean(1).sqrt() for a, b in pairs])
     assert penalty(images, logits, maps=maps).item() == pytest.approx(expected, rel=1e-2)
 
     sure, terms = entropy < state["medians"][guess], []

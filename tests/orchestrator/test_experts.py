@@ -102,7 +102,7 @@ def test_evaluate_gives_the_runs_scores(project, tmp_path):
 def test_a_bundle_with_no_pixel_carries_on_as_the_whole_run_did(project, tmp_path):
     folder, domains, whole, first = project
     export_quickly(folder / "out", tmp_path / "bundle", first.run)
-    assert [path.name for path in (tmp_path / "bundle/state").iterdir()] == ["carry.json"]
+    assert {path.stem for path in (tmp_path / "bundle/state").iterdir()} == {"carry", "usual"}
     carried = carry_on(tmp_path / "bundle", domains[2:], tmp_path / "next")
     assert last_weights(tmp_path / "next", carried) == last_weights(folder / "out", whole)
     assert carried.matrix == [[None, None, whole.told[2]]]
@@ -174,7 +174,7 @@ def test_an_extended_expert_is_held_to_itself_and_a_users_state_is_not_handed_ou
     (result,) = run(tiny.experiment(tmp_path, method=method), tmp_path / "out")
     assert result.experts == [1, 2, 2]
     bundle = export_quickly(tmp_path / "out", tmp_path / "bundle")
-    assert [path.name for path in (tmp_path / "bundle/state").iterdir()] == ["carry.json"]
+    assert {path.stem for path in (tmp_path / "bundle/state").iterdir()} == {"carry", "usual"}
     experts = ExpertSet.read(load_tensors(bundle.weights))
     kernels = [name for name, value in experts.base.items() if value.dim() == 4]
     was, now, other = (

@@ -117,6 +117,7 @@ def test_inspect_asks_what_a_missing_class_means(tmp_path):
         assert any("`classes: [building]`" in n for n in notes["domains"][0]["notes"]) == asked
 
 
+@pytest.mark.long
 def test_a_class_is_appended_and_nothing_is_trained_again(cluster, tmp_path):
     (north, lakes), out = two_surveys(tmp_path), tmp_path / "out"
     unsaid, common = {"name": "north", "path": north["path"]}, {"method": "mib", "train__epochs": 4}

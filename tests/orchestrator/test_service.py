@@ -72,6 +72,7 @@ def test_picked_tiles_keep_their_pixels_and_place_and_their_guesses_can_be_read(
 
 
 @pytest.mark.parametrize("method", ["keep", "experts"])
+@pytest.mark.long
 def test_a_domain_is_appended_after_the_old_folders_have_gone(root, tmp_path, method):
     for name in NAMES:
         shutil.copytree(root / name, tmp_path / name)
@@ -92,6 +93,7 @@ def test_a_domain_is_appended_after_the_old_folders_have_gone(root, tmp_path, me
 
 
 @pytest.mark.parametrize("method", ["er-pass+ewc", "experts"])
+@pytest.mark.long
 def test_more_labels_are_a_later_stage_that_is_scored_in_their_domains_column(
     root, tmp_path, method
 ):
@@ -140,6 +142,7 @@ def test_a_rolled_back_bundle_is_that_of_a_run_that_ended_there(root, tmp_path):
 
 
 @pytest.mark.parametrize("source", ["out", "new"])
+@pytest.mark.long
 def test_a_bundle_without_a_domain_has_none_of_its_pixels_and_carries_on(root, tmp_path, source):
     export_quickly(root / source, tmp_path / "b", with_memory=True, without="north")
     stored = b"".join(path.read_bytes() for path in (tmp_path / "b").rglob("*") if path.is_file())

@@ -5,6 +5,7 @@ from typing import Any
 from learning.batches.data import Seeds, Use
 from learning.losses import make_loss
 from learning.losses.unlabelled import unlabelled_table
+from learning.models.growth import Growth
 from learning.training.checkpoints import load_tensors, save_tensors
 from learning.training.step import loss_of_domain
 from orchestrator.execution.work.context import StageContext
@@ -23,7 +24,10 @@ def run(stage: Consolidate, context: StageContext) -> dict[str, Any]:
     seeds = Seeds(stage.seed, stage.position)
     seed_torch(seeds)
     loss = make_loss(stage.train, network.classes, network.device)
-    state = context.build(stage.regularizer).consolidate(
+    regularizer = context.build(stage.regularizer)
+    if stage.grows_from:
+        before = regularizer.grow(before, Growth(network, stage.grows_from))
+    state = regularizer.consolidate(
         network,
         loss_of_domain(loss, network, unlabelled_table([stage.unlabelled or ()], network.classes)),
         context.examples(stage.domain) if stage.domain else [],

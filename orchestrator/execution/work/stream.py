@@ -79,10 +79,10 @@ def _carry_on(
     grown = growth or dict
     if live := section(state, "live"):
         learner.network.load(grown(live))
-    if not growth:
+    if growth:
+        learner.hold(section(state, "held"), growth)
+    else:
         learner.restore(state)
-    elif learner.regularizer and (held := section(state, "held")):
-        learner.hold(learner.regularizer.grow(held, growth))  # type: ignore[attr-defined]
     if follower and (following := section(state, "following")):
         following |= prefixed(mean=grown(section(following, "mean")))
         follower.restore(following)

@@ -103,20 +103,17 @@ def _hold(stage: TrainOffline, loop: Loop, state: Tensors, is_other_expert: bool
     """Give the learner the regulariser's state, as it is for this model and this domain."""
     learner, examples = loop.learner, loop.examples.domains[-1]
     regularizer: Any = learner.regularizer
-    rng, growth = loop.seeds.generator(Use.REGULARIZER, 1), None
-    if stage.grows_from:
-        growth, weights = Growth(learner.network, stage.grows_from), learner.network.weights()
-        state = regularizer.grow(state, growth)
+    rng = loop.seeds.generator(Use.REGULARIZER, 1)
+    growth = Growth(learner.network, stage.grows_from) if stage.grows_from else None
     if is_other_expert:  # of which the state's anchor or teacher knows nothing
-        if growth:
-            learner.network.load(weights)
-        learner.hold(state)
+        learner.hold(regularizer.grow(state, growth) if growth else state)
         learner.consolidate(examples, rng, loop.unlabelled)
-        state = regularizer.grow(learner.held, growth) if growth else learner.held
+        state = learner.held
     if hasattr(regularizer, "begin"):
+        state = regularizer.grow(state, growth) if growth else state
         state = regularizer.begin(learner.network, examples, state, rng)
-    if state is not learner.held:
-        learner.hold(state)
+    if growth or state is not learner.held:
+        learner.hold(state, growth)
 
 
 def _repeating(

@@ -30,7 +30,9 @@ DAMAGE = {
 def older(project, bundle, tmp_path):
     """With a memory and no profiles, as from keepseg 0.1, so that `carry/` is read too."""
     folder, store = shutil.copytree(bundle.folder, tmp_path / "bundle"), Store(project / "out")
-    write_carry_over(store, read_records(store)[0], folder, with_pixels=True)
+    write_carry_over(
+        store, read_records(store)[0], replace(bundle, folder=folder), with_pixels=True
+    )
     kept = {"name", "scale", "bands", "nodata", "range"}
     domains = tuple(LearnedDomain(**each.model_dump(include=kept)) for each in bundle.domains)
     replace(bundle, folder=folder, domains=domains).write()

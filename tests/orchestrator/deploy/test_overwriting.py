@@ -99,7 +99,8 @@ def paint_png(path):
 
 
 def paint_tiff(path):
-    with rasterio.open(path, "r+") as mask:  # in place and with its tags, as a GIS does
+    # In place and with its tags, as a GIS does.
+    with rasterio.open(path, "r+", IGNORE_COG_LAYOUT_BREAK="YES") as mask:
         mask.write(1 - mask.read())
 
 

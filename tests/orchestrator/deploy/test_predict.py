@@ -181,7 +181,7 @@ def test_a_write_that_fails_leaves_the_earlier_mask(bundle, tmp_path):
     resource.setrlimit(resource.RLIMIT_FSIZE, (len(earlier) - 200, limits[1]))
     try:
         with pytest.raises(RunError, match="cannot be written"):
-            predict(bundle.folder, scene, tmp_path / "out")
+            predict(bundle.folder, scene, tmp_path / "out", overlap=0.5)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
         signal.signal(signal.SIGXFSZ, handler)
@@ -189,7 +189,7 @@ def test_a_write_that_fails_leaves_the_earlier_mask(bundle, tmp_path):
 
 
 def test_a_tall_scene_is_never_held_whole(bundle, tmp_path, cramped):
-    scene = write_tiff(tmp_path / "a.tif", np.zeros((12_000, 200, 3), np.uint8), nodata=0)
+    scene = write_tiff(tmp_path / "a.tif", np.zeros((24_000, 200, 3), np.uint8), nodata=0)
     model = segmenter.Segmenter(
         segmenter.Recipe(bundle.blueprint, bundle.classes, 32, 0, False),
         bundle.weights.read_bytes(),
@@ -203,7 +203,7 @@ def test_a_tall_scene_is_never_held_whole(bundle, tmp_path, cramped):
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < 12_000 * 200
+    assert peak < 24_000 * 200
 
 
 @pytest.mark.parametrize("rows", [1, 7, 100])

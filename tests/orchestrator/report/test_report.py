@@ -288,7 +288,7 @@ def test_a_memory_is_the_first_picks_of_its_ranking(grid):
 
 def test_an_example_is_the_patch_that_training_reads(grid):
     split = read_records(grid)[0]["data"]["train"][1]
-    image, mask = samples.example(grid, split, 3)
+    (image,), mask = samples.example(grid, split, 3, 1)
     with grid.open(split) as folder:
         assert np.array_equal(image, Patches(folder).images[3])
         assert np.array_equal(mask, Patches(folder).masks[3])
@@ -306,7 +306,7 @@ def test_an_example_of_any_bands_and_depth_is_rgb(tmp_path, bands, shown):
                 )
         pixel_store.write_index(folder, dtype="uint16", bands=bands, scenes=[], shapes=shapes)
         store.commit("frames-0", folder, tiny.manifest())
-    image, mask = samples.example(store, "frames-0", 1)
+    (image,), mask = samples.example(store, "frames-0", 1, 1)
     assert np.array_equal(image, Frames(folder)[1][0][..., shown] // 256)
     assert np.array_equal(mask, np.eye(5, 3))
 

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import shutil
+from contextlib import ExitStack
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -13,7 +14,7 @@ from PIL import Image
 from benchmarks.report_speed import invent_runs
 from domains.errors import InputError
 from orchestrator import cleaning, export, load_results
-from orchestrator.bundles.carry import write_carry_over
+from orchestrator.bundles import carry
 from orchestrator.bundles.runs import choose_run
 from orchestrator.cli import outputs
 from orchestrator.results import tables
@@ -22,6 +23,7 @@ from orchestrator.results.result import write_tables
 from orchestrator.stages import TrainOffline
 from orchestrator.status import read_status
 from orchestrator.store import Store
+from orchestrator.store.reader import StageReader
 from tests import tiny
 from tests.orchestrator.report.test_report import Page, comparisons
 
@@ -297,7 +299,9 @@ def test_deleted_validation_scenes_are_never_exported(store, invent, tmp_path):
 
     record = choose_run(store, None, with_pixels=True)
     assert record["run"] == repeated["run"]
-    write_carry_over(store, record, tmp_path, with_pixels=True)
+    with ExitStack() as stack:
+        (tmp_path / "carry").mkdir()
+        carry._write_pixels(StageReader(store, stack), record, tmp_path / "carry")
     shipped = np.fromfile(tmp_path / "carry/val-0/images.bin", np.uint8)
     left = np.array(Image.open(tmp_path / "town/val/images/val0.png"))
     assert np.array_equal(np.sort(shipped), np.sort(left, axis=None))
