@@ -65,6 +65,7 @@ def passed_over(paths: Sequence[str], groups: Groups) -> list[str]:
     seen |= {part for path in seen for part in band_files(path)}
     others = [p for p in paths if p not in seen and p.lower().endswith(folders.PICTURE_SUFFIXES)]
     others = [p for p in others if folders.place_of(p.rpartition("/")[0]).split != "test"]
+    others = [p for p in others if not p.startswith("guesses/")]  # which `assess` wrote
     if not others:
         return []
     first = others[0] + (f" and {len(others) - 1:,} more" if others[1:] else "")

@@ -15,6 +15,7 @@ from PIL import Image, PngImagePlugin
 from rasterio import features
 
 from domains import IGNORE
+from domains.errors import InputError
 from domains.outputs.geotiffs import georeferencing, tiled_tiff
 from domains.outputs.masks import write_mask
 from domains.outputs.polygons import first_outlined
@@ -24,13 +25,14 @@ from domains.readers.windows import Window
 from domains.storage.overwriting import (
     BLANK_SEAL,
     SEAL_KEY,
+    is_unedited,
     make_folders,
     refuse_losses,
     replacing,
     save,
 )
 
-_PICTURES, _GUESSES, _COCO = (("images",), ("A", "B")), "guesses", "guesses.json"
+_PICTURES, GUESSES, _COCO = (("images",), ("A", "B")), "guesses", "guesses.json"
 
 
 class Tile(NamedTuple):
@@ -43,9 +45,23 @@ class Tile(NamedTuple):
     nodata: float | None = None
 
 
-def refuse_other_tiles(folder: Path, force: bool) -> None:
-    """Raise InputError if earlier tiles would be mixed with these, or a user's files lost."""
-    refuse_losses(_earlier(folder), force)
+def refuse_other_tiles(folder: Path, scenes: Iterable[File], force: bool) -> None:
+    """Raise InputError unless the folder's pictures are earlier tiles, which nobody has labelled.
+
+    `force` lets only corrected guesses go.
+    """
+    earlier, kinds = _earlier(folder), (*_PICTURES[0], *_PICTURES[1])
+    pictures = sorted(
+        path for path in earlier if path.parent.name in kinds and path.parent != folder
+    )
+    inputs = {Path(leaf.path).resolve() for scene in scenes for leaf in scene.leaves}
+    labels = (p for p in sorted(folder.glob("[!.]*")) if p.name not in (*kinds, GUESSES, _COCO))
+    foreign = (path for path in pictures if path.resolve() in inputs or not is_unedited(path))
+    if pictures and (path := next(foreign, None) or next(labels, None)):
+        raise InputError(
+            f"--out {folder} holds more than earlier tiles: {path}. Give a new folder."
+        )
+    refuse_losses(earlier, force)
     make_folders([folder / _COCO])
 
 
@@ -61,8 +77,8 @@ def write_tiles(
         place = _place_of(scene, window)
         is_plain = not place and values.dtype == np.uint8 and values.shape[2] // dates in (1, 3)
         suffix = ".png" if is_plain and missing is None else ".tif"
-        stem += f"_{number}" * (folder / _GUESSES / f"{stem}{suffix}" in written)
-        paths = [folder / kind / f"{stem}{suffix}" for kind in (*_PICTURES[dates - 1], _GUESSES)]
+        stem += f"_{number}" * (folder / GUESSES / f"{stem}{suffix}" in written)
+        paths = [folder / kind / f"{stem}{suffix}" for kind in (*_PICTURES[dates - 1], GUESSES)]
         make_folders(paths)
         for path, bands in zip(paths, np.split(values, dates, 2), strict=False):
             with replacing(path, force) as draft:
@@ -86,7 +102,7 @@ def write_tiles(
 
 
 def _earlier(folder: Path) -> set[Path]:
-    kinds = (*_PICTURES[0], *_PICTURES[1], _GUESSES)
+    kinds = (*_PICTURES[0], *_PICTURES[1], GUESSES)
     found = {path for kind in kinds for path in (folder / kind).glob("[!.]*")}
     return {path for path in found if not path.name.endswith(".aux.xml")} | {folder / _COCO}
 

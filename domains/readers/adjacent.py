@@ -11,11 +11,13 @@ from domains.readers.rasters import TILES, File, Header
 from domains.readers.windows import Window
 
 _ROUNDING = 0.02  # of a pixel
-_MOST_SHARED = 0.5  # of a tile. Past that, two show one place, as on different dates
 
 
 def mosaics(files: Sequence[File]) -> Iterator[File]:
-    """A file for each set of tiles that touch, are of one kind, and lie in one folder."""
+    """A file for each set of tiles that touch, are of one kind, and lie in one folder.
+
+    A tile that overlaps another is in none: the two may show their shared ground differently.
+    """
     kinds = defaultdict(list)
     for file in files:
         header = file.header
@@ -67,10 +69,8 @@ def _touching(places: list[Window]) -> list[list[int]]:
     boxes = shapely.box(*np.transpose(places))
     pairs = shapely.STRtree(boxes).query(boxes)
     ones, others = pairs[:, pairs[0] != pairs[1]]
-    shares = shapely.area(shapely.intersection(boxes[ones], boxes[others])) / shapely.area(
-        boxes[ones]
-    )
-    doubled = np.union1d(ones[shares > _MOST_SHARED], others[shares > _MOST_SHARED])
+    shared = shapely.area(shapely.intersection(boxes[ones], boxes[others]))
+    doubled = ones[shared > 0]
     neighbours = defaultdict(list)
     for one, other in np.c_[ones, others][
         ~np.isin(ones, doubled) & ~np.isin(others, doubled)

@@ -77,12 +77,13 @@ class Findings:
 def refuse_predictions(split: Split) -> None:
     """Raise `InputError` if a split that is to be scored has a mask that keepseg predicted."""
     masks = {scene.mask.path: scene.mask for scene in split.scenes if scene.mask}
-    for mask in dict.fromkeys(leaf.path for each in masks.values() for leaf in each.leaves):
-        if is_unedited(Path(mask)):
-            raise InputError(
-                f"{mask} is keepseg's own prediction, so a score against it would mislead. Move "
-                "it away or, if you have checked it, save it again from an editor."
-            )
+    paths = dict.fromkeys(leaf.path for each in masks.values() for leaf in each.leaves)
+    if own := [path for path in paths if is_unedited(Path(path))]:
+        raise InputError(
+            f"{own[0]} is keepseg's own prediction, so a score against it would mislead. Move "
+            "it away or, if you have checked it, save it again from an editor."
+            + (f" The same goes for {some_of(own[1:])}." if own[1:] else "")
+        )
 
 
 class Reader:

@@ -10,7 +10,7 @@ from learning.settings import ModelSpec
 from orchestrator.console import say
 from orchestrator.results.provenance import Provenance
 from orchestrator.results.record_format import Record
-from orchestrator.results.records import read_records
+from orchestrator.results.records import read_records, was_moved_on_from
 from orchestrator.results.result import results_of
 from orchestrator.store import DamagedError, Store
 from orchestrator.store.bundle import WEIGHTS, Bundle, LearnedDomain, Scoring, portable
@@ -25,7 +25,7 @@ _RUNS_LISTED = 24
 def choose_run(store: Store, run: str | None, with_pixels: bool = False) -> Record:
     """Find a finished run by its name, its method, or the start of its name, never by its scores.
 
-    A superseded run, or one that another extends, is chosen only where no other matches.
+    A superseded run, or one since asked for with more or fewer domains, is chosen only by name.
     `with_pixels` says that its stored pixels will be handed out, which is refused if their files
     have since changed.
 
@@ -42,9 +42,7 @@ def choose_run(store: Store, run: str | None, with_pixels: bool = False) -> Reco
     )
     superseded = Provenance(store).superseded(records)
     matches = [record for record in matches if record["run"] not in superseded] or matches
-    matches = [
-        record for record in matches if not any(_extends(other, record) for other in matches)
-    ]
+    matches = [record for record in matches if not was_moved_on_from(record, matches)]
     if len(matches) != 1:
         names = [record["run"] for record in matches or records]
         names = [f"{name} (superseded)" if name in superseded else name for name in names]
@@ -66,16 +64,6 @@ def choose_run(store: Store, run: str | None, with_pixels: bool = False) -> Reco
     if changed:
         say(f"Run {name} is superseded: {changed[0].description} has changed since it was made.")
     return matches[0]
-
-
-def _extends(longer: Record, record: Record) -> bool:
-    """Whether one run is another with more domains appended."""
-    own = record["trainings"]
-    return (
-        len(longer["trainings"]) > len(own)
-        and longer["trainings"][: len(own)] == own
-        and all(longer["config"][key] == record["config"][key] for key in ("method", "score_on"))
-    )
 
 
 @contextmanager

@@ -72,6 +72,8 @@ def results(
         if against
         else paper_tables.TABLES[kind](finished)
     )
+    if finished and not table.rows:
+        say("No two settings share their data and a seed, so there is no difference to show.")
     if form is Format.TABLE:
         stdout.print(tables.to_terminal(table))
     else:

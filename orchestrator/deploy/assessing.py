@@ -30,7 +30,7 @@ _THREADS = 2
 
 @dataclass(frozen=True)
 class Assessed:
-    """One scene. All but its path is None if the model has no statistics of its domains."""
+    """One scene. Its verdict is None if it is empty or damaged, or the model has no statistics."""
 
     scene: str
     nearest: str | None
@@ -80,7 +80,7 @@ def assess(
         if pick and folder:
             from orchestrator.deploy.picking import check_picking, pick_tiles
 
-            check_picking(out, tile, force)
+            check_picking(out, scenes, tile, force)
         usuals = usual_of(opened)
         if unseen := [each.name for j, each in enumerate(bundle.domains) if j not in usuals]:
             say(f"The model has no statistics of {', '.join(unseen)}, so no scene is like that.")
@@ -107,15 +107,19 @@ def _assessed(bundle: Bundle, usuals: "Usuals", given: Given, scene: File) -> As
 
     @cache
     def view(how: Any) -> Any:
-        return describe(
-            cells_of_scene(pixels(how.imagery), Zoom(scene.header.whole, how.scale), side)
-        )
+        cells = cells_of_scene(pixels(how.imagery), Zoom(scene.header.whole, how.scale), side)
+        return describe(cells) if cells.any() else None
 
-    distances = {
-        j: usuals[j].distance(view(readings[domain.name]))
-        for j, domain in enumerate(bundle.domains)
-        if j in usuals and domain.name in readings
-    }
+    try:
+        views = {
+            j: view(readings[domain.name])
+            for j, domain in enumerate(bundle.domains)
+            if j in usuals and domain.name in readings
+        }
+    except InputError as error:
+        say(f"Not assessed: {error}")
+        views = {}
+    distances = {j: usuals[j].distance(cells) for j, cells in views.items() if cells is not None}
     if not (finite := [j for j, distance in distances.items() if math.isfinite(distance)]):
         return Assessed(scene.path, None, None, None)
     nearest = bundle.domains[j := min(finite, key=distances.__getitem__)]

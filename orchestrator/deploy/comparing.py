@@ -89,8 +89,7 @@ def compare(
     overrides = list(overrides)
     if max_drop is not None and not 0 <= max_drop <= 100:
         raise InputError("--max-drop is in points of IoU, from 0 to 100.")
-    if overrides and not file:
-        raise InputError(f"{overrides[0]} overrides an experiment file. Name one before it.")
+    split = None if file else _split_in(overrides)
     claim([Path(page)] if page else [], force)
     with ExitStack() as stack:
         both = [
@@ -99,10 +98,11 @@ def compare(
         ]
         _check_alike(*both)
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        count = len(_classes(both))
         data = dict(
             _in_file(both, Path(file), overrides, scratch, stack)
             if file
-            else _samples(both, len(_classes(both)))
+            else _samples(both, count, split)
         )
         if not data:
             raise InputError(
@@ -135,6 +135,13 @@ def compare(
     return found
 
 
+def _split_in(overrides: list[str]) -> str | None:
+    """With no experiment file, only `score_on` can be given."""
+    for other in (each for each in overrides if each not in ("score_on=val", "score_on=test")):
+        raise InputError(f"{other} overrides an experiment file. Name one before it.")
+    return overrides[-1].partition("=")[2] if overrides else None
+
+
 def _classes(both: list[Opened]) -> tuple[str, ...]:
     """Those of the model that has more."""
     return max((each.bundle.classes for each in both), key=len)
@@ -159,10 +166,14 @@ def _in_file(
     config, bundle = Experiment.load(file, overrides).config, both[1].bundle
     count = len(_classes(both))
     if config.start_from:
-        yield from _samples(
-            [stack.enter_context(open_source(config.start_from, None, needs_code=False))], count
-        )
+        origin = stack.enter_context(open_source(config.start_from, None, needs_code=False))
+        yield from _samples([origin], count, config.score_on)
     for number, domain in enumerate(each for each in config.sequence if not each.adds_to):
+        is_gone = isinstance(domain.path, Path) and not domain.path.exists()
+        if is_gone and (stored := list(_samples(both, count, config.score_on, domain.name))):
+            say(f"'{domain.name}' has gone from its folder, so the models' own samples are used.")
+            yield from stored
+            continue
         split, scoring = in_file(bundle, file, overrides, domain.name, None)
         split = unseen(split, both[0].bundle, None)
         patching = Patching(size=bundle.size, limit=Limit(test=scoring.limit))
@@ -172,16 +183,28 @@ def _in_file(
         yield domain.name, HeldOut(examples, domain.scale, domain.name, None, (split, cut), lacks)
 
 
-def _samples(some: list[Opened], count: int) -> Iterator[tuple[str, "HeldOut"]]:
-    """Each domain's sample, from the later model that has one."""
+def _samples(
+    some: list[Opened], count: int, split: str | None, only: str | None = None
+) -> Iterator[tuple[str, "HeldOut"]]:
+    """Each domain's sample, from the first model that has one.
+
+    If a later model learned it from other files, that one's sample follows under another name.
+    """
     from orchestrator.deploy.labelling import HeldOut
 
+    contents: dict[str, str | None] = {}
     for opened in some:
         for j, domain in enumerate(opened.bundle.domains):
-            if examples := opened.held_out(j, opened.bundle.scoring.split):
+            name, earlier = domain.name, contents.get(domain.name)
+            is_changed = earlier and domain.content and earlier != domain.content
+            if only not in (None, name) or (name in contents and not is_changed):
+                continue
+            if examples := opened.held_out(j, split or some[-1].bundle.scoring.split):
                 covered = range(count) if domain.is_step else domain.covers(opened.bundle.classes)
                 lacks = tuple(number for number in range(count) if number not in covered)
-                yield domain.name, HeldOut(examples, domain.scale, domain.name, unlabelled=lacks)
+                title = f"{name} (changed files)" if is_changed else name
+                contents[name] = domain.content
+                yield title, HeldOut(examples, domain.scale, name, unlabelled=lacks)
 
 
 class _Scored:
@@ -200,7 +223,7 @@ class _Scored:
         self.ways = []
         for side, model in enumerate(models):
             # Each sees a domain that it learned at the scale that it learned it at.
-            zooms = (d.scale / data.scale for d in model.bundle.domains if d.name == name)
+            zooms = (d.scale / data.scale for d in model.bundle.domains if d.name == data.learned)
             self.ways.append(model.ways(data, next(zooms, 1.0)))
             for row, labels in model.labels(data.examples, self.ways[-1]):
                 counts = confusion_of(data.examples[row][1], labels, count)

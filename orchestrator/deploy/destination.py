@@ -25,6 +25,10 @@ class Destination:
     def _present(self) -> set[str]:
         return set(self._volume.files(""))
 
+    def has(self, name: Path) -> bool:
+        """Whether the file is there."""
+        return (self.path / name).exists() if self.path else name.as_posix() in self._present
+
     def finished(self, origins: dict[Path, str], force: bool) -> set[Path]:
         """Those of these files that are there, unedited, and were made from their origin.
 

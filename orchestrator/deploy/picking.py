@@ -15,6 +15,7 @@ from domains.errors import InputError, RunError
 from domains.outputs.tiles import Tile, refuse_other_tiles, write_tiles
 from domains.parallel import in_order
 from domains.readers.cells import pixels_of_file
+from domains.readers.digests import describe
 from domains.readers.rasters import File
 from domains.readers.windows import Window, Zoom
 from learning.batches.data import Example
@@ -44,13 +45,13 @@ class Pick:
     uncertainty: float
 
 
-def check_picking(out: Any, tile: int | None, force: bool) -> None:
+def check_picking(out: Any, scenes: Sequence[NamedScene], tile: int | None, force: bool) -> None:
     """Raise InputError for bad options, before any work."""
     if "://" in str(out):
         raise InputError("--out: tiles are written to a disk. Give a folder, not a URI.")
     if tile is not None and not _LEAST_TILE <= tile <= MOST_WINDOW:
         raise InputError(f"--tile is a side in pixels, from {_LEAST_TILE} to {MOST_WINDOW}.")
-    refuse_other_tiles(Path(out).expanduser().absolute(), force)
+    refuse_other_tiles(Path(out).expanduser().absolute(), [scene for scene, _ in scenes], force)
 
 
 @dataclass(frozen=True)
@@ -125,10 +126,14 @@ def pick_tiles(
         name = name if name in readings else list(readings)[-1]
         return replace(readings[name], expert=router.told(name).expert if router else None)
 
+    held_out = _held_out(bundle, [scene for scene, _ in scenes])
     tasks = [
         SceneTask(scene, (Piece(scene, path, preprocessing(scene, name)),))
         for (scene, path), name in zip(scenes, nearest, strict=True)
+        if scene not in held_out
     ]
+    if not tasks:
+        raise InputError("the model is scored on all of these scenes. Pick tiles from others.")
     with (
         progress_bar("Scanning", sum(task.pixels for task in tasks)) as advance,
         ExitStack() as ray,
@@ -172,6 +177,16 @@ def pick_tiles(
         Pick(str(image), task.scene.path, window.top, window.left, round(row["score"], 4))
         for image, (task, window), row in zip(images, chosen, rows, strict=True)
     ]
+
+
+def _held_out(bundle: Bundle, scenes: Sequence[File]) -> set[File]:
+    """The scenes that the model is scored on, whose tiles must not become training data."""
+    known = {d for each in bundle.domains for s in ("val", "test") for d in each.digests.get(s, ())}
+    files = describe(scene.path for scene in scenes)[0] if known else {}
+    found = {s for s in scenes if s.path in files and files[s.path].digest[:16] in known}
+    if found:
+        say(f"No tile is picked from {len(found):,} scenes that the model is scored on.")
+    return found
 
 
 def _select(tiles: pa.Table, count: int, on_ray: bool) -> np.ndarray:

@@ -9,7 +9,7 @@ from typing import Any
 
 from rich.progress import Progress
 
-from domains.errors import InputError, RunError, redact
+from domains.errors import InputError, RunError, redact, some_of
 from domains.outputs.masks import mask_suffix
 from domains.outputs.predictions import Outputs
 from domains.parallel import in_order
@@ -96,10 +96,11 @@ def predict(
     )
     tasks = [task for task, own in zip(tasks, files, strict=True) if not done.issuperset(own)]
     if kept := len(masks) - sum(len(task.pieces) for task in tasks):
-        say(f"{kept:,} of {len(masks):,} masks are up to date.")
+        say(f"{kept:,} of {len(masks):,} masks are up to date, and are kept.")
     if tasks:
         from orchestrator.deploy.segmenter import Segmenter, Writing
 
+        _say_what_is_stale(destination, outputs, [p.mask for task in tasks for p in task.pieces])
         destination.prepare(masks)
         writing = Writing(str(destination.path or out), outputs, force, made_by)
         with progress_bar("Predicting", sum(task.pixels for task in tasks)) as advance:
@@ -122,6 +123,19 @@ def progress_bar(title: str, total: int) -> Iterator[Callable[[int], None]]:
     with Progress(console=stderr, transient=True, disable=not stderr.is_terminal) as bar:
         line = bar.add_task(title, total=total)
         yield lambda amount: bar.advance(line, amount)
+
+
+def _say_what_is_stale(destination: Destination, outputs: Outputs, masks: list[Path]) -> None:
+    every = Outputs(probabilities=True, polygons="geojson"), Outputs(polygons="gpkg")
+    others = (
+        name
+        for mask in filter(destination.has, masks)
+        for kind in every
+        for name in kind.names(mask)
+        if name not in outputs.names(mask)
+    )
+    if stale := [str(name) for name in others if destination.has(name)]:
+        say(f"These were not asked for, and will not match the new masks: {some_of(stale)}.")
 
 
 def _refuse_one_store(inputs: list[str], out: str) -> None:

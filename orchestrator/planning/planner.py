@@ -84,6 +84,12 @@ class Planner:
             by_name[domain.name] = self._find(
                 domain, config.classes, config.data_seed, wanted, parent
             )
+            is_gone = not parent or isinstance(parent["train"], GoneSplit)
+            if domain.adds_to and is_gone and not (domain.protocol or domain.may_overlap):
+                self._say_once(
+                    f"The files of '{domain.adds_to}' are not at hand, so '{domain.name}' is not "
+                    "checked for ground that its held-out scenes show too."
+                )
         found = list(by_name.values())
         new = [
             self._domain_stages(config, domain, splits)

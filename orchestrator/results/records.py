@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
@@ -72,17 +72,35 @@ def write_records(store: Store, records: list[Record]) -> None:
     before = {record["run"]: record for record in stored}
     superseded = Provenance(store).superseded(stored)
     request = digest([record["run"] for record in records])[:12]
+    names = {record["run"] for record in records}
+    others = [record for record in stored if record["run"] not in names]
     for place, record in enumerate(records):
         # The name leaves out what no score reads, such as a validation split with no patience.
-        old = before.pop(record["run"], {}) | {"recorded": record["recorded"]}
+        then = before.pop(record["run"], record)
+        old = {} if then is record else then | {"recorded": record["recorded"]}
         old.pop("asked", None)
-        if old != record or record["run"] in superseded:
+        if old != record or record["run"] in superseded or was_moved_on_from(then, others):
             asked = {"asked": [request, place]}
             store.volume.write_json(f"runs/{record['run']}.json", record | asked)
     current = set(map(settings, records))
     for name, record in before.items():
         if settings(record) in current:
             store.volume.remove(f"runs/{name}.json")
+
+
+def was_moved_on_from(record: Record, others: Iterable[Record]) -> bool:
+    """Whether a later command asked for the same run with domains appended, or taken off."""
+
+    def replaces(other: Record) -> bool:
+        short, long = sorted((record["trainings"], other["trainings"]), key=len)
+        return (
+            short == long[: len(short)] != long
+            and other["recorded"] > record["recorded"]
+            and other.get("asked", [1])[0] != record.get("asked", [2])[0]
+            and all(other["config"][key] == record["config"][key] for key in ("method", "score_on"))
+        )
+
+    return any(map(replaces, others))
 
 
 def check_named_files(store: Store, records: list[Record]) -> None:

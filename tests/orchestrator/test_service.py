@@ -11,8 +11,9 @@ from PIL import Image
 from domains.errors import InputError
 from domains.patches.frames import Frames
 from orchestrator import assess, compare, evaluate, plan, run
+from orchestrator.bundles.runs import choose_run
 from orchestrator.results import paper_tables
-from orchestrator.store import sha256
+from orchestrator.store import Store, sha256
 from tests import tiny
 from tests.domains import ground
 from tests.orchestrator.bundling import carry_on, export_quickly, last_weights
@@ -69,6 +70,43 @@ def test_picked_tiles_keep_their_pixels_and_place_and_their_guesses_can_be_read(
     left.write_bytes(b"corrected")
     with pytest.raises(InputError, match="would be lost"):
         assess(root / "new", tmp_path / "in", pick=1, out=tmp_path / "o")
+
+
+def test_picking_loses_no_scene_or_labelled_tile_and_takes_no_held_out_scene(root, tmp_path):
+    mine = shutil.copytree(root / "hills/val/images", tmp_path / "mine/images")
+    assess(root / "new", mine, pick=2, out=tmp_path / "labelled")
+    (tmp_path / "labelled/masks").mkdir()
+    for out in ("mine", "labelled"):
+        with pytest.raises(InputError, match="more than earlier tiles"):
+            assess(root / "new", mine, pick=2, out=tmp_path / out, force=True)
+    scenes = [root / "north/test/images", mine / "val0.png"]
+    picks = assess(root / "new", scenes, pick=9, out=tmp_path / "o").picks
+    assert {each.scene for each in picks} == {str(mine / "val0.png")}
+
+
+def test_an_empty_or_damaged_scene_is_not_judged_and_stops_no_other(root, tmp_path):
+    folder = shutil.copytree(root / "hills/val/images", tmp_path / "in")
+    Image.new("RGB", (64, 64)).save(folder / "val0.png")
+    (folder / "val1.png").write_bytes((folder / "val1.png").read_bytes()[:2000])
+    assert [each.novel for each in assess(root / "new", folder).scenes] == [None, None, True, True]
+
+
+def test_the_run_that_was_asked_for_last_is_the_one_in_use(root, tmp_path):
+    shutil.copytree(root / "out", tmp_path / "out")
+    for count in (1, 2, 1):
+        run(settings(root, count), tmp_path / "out")
+        assert len(choose_run(Store(tmp_path / "out"), None)["domains"]) == count
+
+
+def test_labels_that_were_spoiled_since_do_not_get_a_release_through(root, tmp_path):
+    shutil.copytree(root / "north", tmp_path / "north")
+    for path in (tmp_path / "north").glob("*/masks/*"):
+        Image.fromarray(1 - np.array(Image.open(path))).save(path)
+    run(settings(tmp_path, 1), tmp_path / "out")
+    for overrides in ([], ["score_on=val"]):
+        found = compare(root / "old", tmp_path / "out", None, overrides, max_drop=5)
+        assert [each.domain for each in found.domains] == ["north", "north (changed files)"]
+        assert found.dropped == ["north"]
 
 
 @pytest.mark.parametrize("method", ["keep", "experts"])

@@ -99,6 +99,24 @@ def test_adjacent_tiles_get_what_their_mosaic_does(
     assert gaps[True] < 0.01 < 0.05 < gaps[False]
 
 
+def test_scenes_that_overlap_are_each_predicted_from_their_own_pixels(bundle, tmp_path):
+    for number, (name, left) in enumerate((("a", 0), ("b", 40))):
+        pixels = np.random.default_rng(number).integers(1, 256, (64, 64, 3), np.uint8)
+        raster(tmp_path / f"in/{name}.tif", pixels, grid(0) * Affine.translation(left, 0))
+    options = TOWN | {"probabilities": True}
+    for neighbours in (True, False):
+        predict(
+            bundle.folder,
+            tmp_path / "in",
+            tmp_path / str(neighbours),
+            neighbours=neighbours,
+            **options,
+        )
+    for name in ("a", "b"):
+        both = [read(tmp_path / f"{each}/{name}.probabilities.tif") for each in (True, False)]
+        np.testing.assert_array_equal(*both)
+
+
 def test_a_half_done_folder_is_resumed_and_a_damaged_tile_stops_no_other(
     bundle, tmp_path, monkeypatch
 ):
