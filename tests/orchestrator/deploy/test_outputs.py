@@ -102,7 +102,7 @@ def test_adjacent_tiles_get_what_their_mosaic_does(
 def test_scenes_that_overlap_are_each_predicted_from_their_own_pixels(bundle, tmp_path):
     for number, (name, left) in enumerate((("a", 0), ("b", 40))):
         pixels = np.random.default_rng(number).integers(1, 256, (64, 64, 3), np.uint8)
-        raster(tmp_path / f"in/{name}.tif", pixels, grid(0) * Affine.translation(left, 0))
+        raster(tmp_path / f"in/{name}.tif", pixels, grid(0) @ Affine.translation(left, 0))
     options = TOWN | {"probabilities": True}
     for neighbours in (True, False):
         predict(
