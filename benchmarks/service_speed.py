@@ -3,22 +3,22 @@
     python -m benchmarks.service_speed
 
 The model is U-Net/ResNet-18 on 256 px patches, hardly trained, on two generated domains. The scenes
-are adjacent GeoTIFFs of 1,024 px. Each time is one command's, start-up included.
+are adjacent GeoTIFFs of 512 px. Each time is one command's, start-up included.
 """
 
 import shutil
+import sys
 import tempfile
 from contextlib import chdir
 from pathlib import Path
 
-import numpy as np
 import rasterio
 from rasterio.transform import from_origin
 
 from benchmarks.measuring import KEEPSEG, measure
 from domains.readers.synthetic import draw
 
-SIZES, SIDE = {"Small": 2, "Large": 20}, 1024
+SIZES, SIDE = {"Small": 2, "Large": 20}, 512
 FILE = """
 classes: [background, building]
 domains:
@@ -26,7 +26,7 @@ domains:
   - {name: desert, format: synthetic, scenes: COUNT}
 patch: {size: 256, limit: {train: 24}}
 model: {encoder: resnet18}
-train: {epochs: 3, lr: 2e-3, patience: null}
+train: {epochs: 2, lr: 2e-3, patience: null}
 method: keep
 """
 COMMANDS = (
@@ -39,7 +39,7 @@ COMMANDS = (
     "predict new scenes --out kept",
     "predict new scenes --out kept",
     "assess new scenes",
-    "assess new scenes --pick 16 --out made",
+    "assess new scenes --pick 8 --out made",
     "results runs --table domains",
 )
 
@@ -50,21 +50,22 @@ def write_scenes(folder: Path, count: int) -> None:
     for number in range(count):
         row, column = divmod(number, 5)
         grid = from_origin(500_000 + column * SIDE, 9_000_000 - row * SIDE, 1, 1)
-        image, _ = draw("harbour", str(number), SIDE // 2, ("background", "building"))
+        image, _ = draw("harbour", str(number), SIDE, ("background", "building"))
         with rasterio.open(
             folder / f"{number}.tif", "w", transform=grid, tiled=True, compress="deflate", **profile
         ) as file:
-            file.write(np.tile(image, (2, 2, 1)).transpose(2, 0, 1))
+            file.write(image.transpose(2, 0, 1))
 
 
 def timed(count: int) -> list[str]:
     write_scenes(Path("scenes"), count)
-    Path("e.yaml").write_text(FILE.replace("COUNT", str(30 * count)))
+    Path("e.yaml").write_text(FILE.replace("COUNT", str(12 * count)))
     measure([KEEPSEG, "run", "e.yaml", "--out", "runs"])
     cells = []
     for command in COMMANDS:
         cells.append(f"{measure([KEEPSEG, *command.split()], memory=False).seconds:.1f} s")
         shutil.rmtree("made", ignore_errors=True)
+        print(count, command, cells[-1], file=sys.stderr)
     return cells
 
 

@@ -64,7 +64,7 @@ class Split:
         """2 if each scene is a pair of dates, and else 1."""
         return 2 if self.domain.dates or self.domain.format == "changes" else 1
 
-    @property
+    @cached_property
     def covered(self) -> tuple[int, ...] | None:
         """The classes that the domain says it labels, unless they are all that it is read with."""
         covered, read = self.domain.covers(self.classes), self.domain.reads(self.classes)
