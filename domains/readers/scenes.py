@@ -67,8 +67,10 @@ class Split:
     @cached_property
     def covered(self) -> tuple[int, ...] | None:
         """The classes that the domain says it labels, unless they are all that it is read with."""
-        covered, read = self.domain.covers(self.classes), self.domain.reads(self.classes)
-        return covered if self.domain.classes and len(covered) < len(read) else None
+        if not self.domain.classes:
+            return None
+        covered = self.domain.covers(self.classes)
+        return covered if len(covered) < len(self.domain.reads(self.classes)) else None
 
     @property
     def size_in_bytes(self) -> int:

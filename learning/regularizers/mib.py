@@ -1,14 +1,15 @@
 """MiB (Cermelli et al., 2020): distillation that lets new classes come out of the background.
 
 With q the old model's probabilities over its K classes, and p the new model's, where the
-background's is summed with the new classes', the penalty is the pixels' mean of −Σ q log p / K. New
-outputs start with an even share of the background's probability. The paper's loss, in which the
+background's is summed with the new classes', the penalty is the pixels' mean of Σ q log(q / p) / K.
+New outputs start with an even share of the background's probability. The paper's loss, in which the
 background may be an old class, is every method's here.
 """
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from learning.batches.data import Examples
 from learning.losses import Loss
@@ -49,6 +50,6 @@ class MiB:
             return for_each_class(teacher(images)(images))[:, :known].softmax(1)
 
         def distillation(images: Tensor, logits: Tensor, targets: Tensor) -> Tensor:
-            return -(targets * as_known(logits, known)).mean()
+            return functional.kl_div(as_known(logits, known), targets, reduction="none").mean()
 
         return Capturable(distillation, old_probabilities)

@@ -25,6 +25,7 @@ from learning.regularizers import Capturable, Penalty
 from learning.regularizers.teachers import as_known, for_each_class, teacher_of
 
 _PARTS, _SAMPLES, _BINS = (1, 2, 4), 256, 1000
+_TINY = 1e-4  # which gives the root a slope at 0
 
 
 class PLOP:
@@ -72,7 +73,7 @@ class PLOP:
             new = list(map(_pooled, [*maps, as_known(logits, known)]))
             _, *old = targets.split([logits[0, 0].numel(), *(each.shape[1] for each in new)], 1)
             squares = [(a - b).square().mean(1) for a, b in zip(new, old, strict=True)]
-            return (torch.stack(squares) + 1e-8).sqrt().mean()
+            return (torch.stack(squares) + _TINY**2).sqrt().mean() - _TINY
 
         def with_pseudo_labels(
             loss: Loss, logits: Tensor, labels: Tensor, targets: Tensor, unlabelled: Tensor

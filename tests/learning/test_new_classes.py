@@ -104,6 +104,7 @@ def test_mib(before, after):
     p = logits.softmax(1)
     expected = -q[:, 0] * (p[:, 0] + p[:, before:].sum(1)).log()
     expected -= sum(q[:, c] * p[:, c].log() for c in range(1, before))
+    expected += (q * q.log()).sum(1)  # a constant, which the paper leaves out
     found = MiB().penalty(new, state, math.inf)(images, logits)
     torch.testing.assert_close(found, expected.mean() / before, rtol=1e-3, atol=1e-4)
 

@@ -1,5 +1,6 @@
 """One contract for every memory and every regulariser, and each against its equations."""
 
+import inspect
 import pkgutil
 
 import numpy as np
@@ -108,9 +109,15 @@ def test_regularizer_contract(name, classes):
     assert encode(state)
 
     penalty, images = build(name).penalty(network, state, np.inf), network.standardise(data.images)
-    assert penalty(images, network(images)).item() == pytest.approx(0, abs=1e-6)
+
+    def value():
+        logits, maps = network.with_maps(images)
+        asked = inspect.signature(penalty.penalty).parameters
+        return penalty(images, logits, **({"maps": maps} if "maps" in asked else {}))
+
+    assert value().item() == pytest.approx(0, abs=1e-6)
     nudge(network)
-    moved = penalty(images, network(images))
+    moved = value()
     moved.backward()
     assert moved > 0
     assert network.module.segmentation_head[0].weight.grad.any()

@@ -47,6 +47,8 @@ def test_an_edit_changes_only_its_own_split(tmp_path, file):
 THROUGH_SCENES = {"name", "path", "stride", "code", "splits", "may_overlap", "unpaired", "adds_to"}
 OTHER_VALUES = {
     "format": "carla",
+    "classes": ("other",),
+    "protocol": "disjoint",
     "variant": "x",
     "images": "**",
     "masks": "**",
@@ -69,7 +71,7 @@ OTHER_VALUES = {
 
 @pytest.mark.parametrize("field", sorted(Domain.model_fields.keys() - THROUGH_SCENES))
 def test_every_setting_enters_the_fingerprint(tmp_path, field):
-    split = splits_of(fill_splits(tmp_path))["val"]
+    split = splits_of(fill_splits(tmp_path), [*TWO, "other"])["val"]
     other = split.domain.model_copy(update={field: OTHER_VALUES[field]})
     twin = type(split)(split.name, other, split.classes, split.bands, split.scenes)
     assert twin.fingerprint != split.fingerprint

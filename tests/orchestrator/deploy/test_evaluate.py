@@ -48,7 +48,12 @@ def test_a_folder_with_no_splits_is_scored_whole(project, bundle):
     [
         ("nowhere", [], {}, "does not exist"),
         ("experiment.yaml", [], {}, "--domain must name"),
-        ("experiment.yaml", ["classes=[roof, ground]"], {"domain": "town"}, "must be the model's"),
+        (
+            "experiment.yaml",
+            ["classes=[roof, ground]"],
+            {"domain": "town"},
+            "must start with the model's",
+        ),
         ("town", ["scael=2"], {}, "Did you mean 'scale'"),
         ("town", ["labels={0: ground, 1: rof}"], {}, "Did you mean 'roof'"),
         ("town", ["bands=[1]"], {}, "takes 3"),
