@@ -45,7 +45,7 @@ PYTHONPATH="$(CURDIR)$${PYTHONPATH:+:$$PYTHONPATH}" $(or $(READY),$(BIN)/python)
 endef
 
 gpu-check:
-	$(call on_gpu_machine,benchmarks.gpu_check)
+	$(call on_gpu_machine,benchmarks.gpu_check,$(OPTIONS))
 
 gpu-speed:
 	$(call on_gpu_machine,benchmarks.training.gpu,$(OPTIONS))

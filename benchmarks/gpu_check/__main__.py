@@ -1,6 +1,6 @@
 """Does keepseg work on this machine's GPU? Each step runs through Ray, beside the CPU's answer.
 
-    make gpu-check [DEVICE=cpu]
+    make gpu-check [DEVICE=cpu] [OPTIONS='--skip search']
 
 It downloads nothing, and exits with 1 if a row fails. On `cpu`, the same steps run on a GPU that
 is only declared to Ray.
@@ -40,13 +40,14 @@ STEPS = {
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
-    device, started = parser.parse_args().device, time.monotonic()
+    parser.add_argument("--skip", nargs="+", choices=STEPS, default=[])
+    given, started = parser.parse_args(), time.monotonic()
     # One card, so that trainers have to share it. Declared, so that a missing one gets its cause.
     card = (os.environ.get("CUDA_VISIBLE_DEVICES") or "0").split(",")[0]
     os.environ |= {
         "CUDA_VISIBLE_DEVICES": card,
         "RAY_OVERRIDE_RESOURCES": '{"GPU": 1}',
-        "KEEPSEG_PRETEND_GPU": "1" if device == "cpu" else "0",
+        "KEEPSEG_PRETEND_GPU": "1" if given.device == "cpu" else "0",
         "HF_HUB_OFFLINE": "1",
         "ORT_DISABLE_TELEMETRY": "1",
     }
@@ -57,7 +58,7 @@ def main() -> int:
         except RunError as error:
             say(f"{error}\nWithout a GPU, `make gpu-check DEVICE=cpu` runs the same steps.")
             return 1
-        for step, check in STEPS.items():
+        for step, check in (each for each in STEPS.items() if each[0] not in given.skip):
             say(f"== {step}")
             try:
                 for row in check(Path(scratch), name):

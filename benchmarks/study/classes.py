@@ -21,18 +21,17 @@ CLASSES += ["car", "traffic sign", "person", "rider"]
 COVER = {"#8429F6": "land", "#FEDD3A": "vegetation", "#3C1098": "building"}
 COVER |= {"#6EC1E4": "road", "#E2A929": "water"}
 COMMON = {
-    "patch": {"size": 64, "limit": {"train": 320, "val": 240, "test": 480}},
-    "model": grids.PRETRAINED["model"],
-    "train": {"epochs": 5, "patience": None, "lr": 1e-3, "schedule": "cosine", "augment": "flips"},
+    "patch": {"size": 64, "limit": {"train": 320, "val": 240, "test": 320}},
+    "model": grids.PRETRAINED["model"] | {"options": AERIAL["model"]["options"]},
+    "train": {"epochs": 4, "patience": None, "lr": 2e-3, "schedule": "cosine", "augment": "flips"},
     "resources": {"cpus": 1},
 }
 METHODS = {
     "naive": {"method": "finetune", "train": COMMON["train"] | {"unlabelled": "background"}},
-    "finetune": {"method": "finetune"},
     "mib": {"method": "mib"},
     "plop": {"method": "plop"},
-    "keep, 5%": {"method": {"name": "keep", "memory": {"size": 16}}},
-    "mib+keep, 5%": {"method": {"name": "mib+keep", "memory": {"size": 16}}},
+    "relabel": {"method": "relabel"},
+    "relabel+keep": {"method": {"name": "relabel+keep", "memory": {"size": 16}}},
     "full labels": {"method": "joint"},
 }
 
@@ -54,11 +53,11 @@ def protocols() -> dict[str, dict]:
 
 
 def with_full_labels(document: dict) -> dict:
-    """The upper bound: each domain once, with every class."""
-    whole = {
-        each["path"]: each | {"classes": None, "protocol": None} for each in document["domains"]
-    }
-    return document | {"domains": list(whole.values())}
+    """The upper bound: each domain once, with every class. One alone gets all its stages' steps."""
+    whole = {d["path"]: d | {"classes": None, "protocol": None} for d in document["domains"]}
+    stages = len(Experiment(document).config.domains) if len(whole) == 1 else 1
+    train = document["train"] | {"epochs": stages * document["train"]["epochs"]}
+    return document | {"domains": list(whole.values()), "train": train}
 
 
 def cell(scores: list[float]) -> str:
@@ -79,10 +78,9 @@ if __name__ == "__main__":
             for method in given.methods:
                 document = COMMON | protocols()[protocol] | METHODS[method]
                 document |= {"score_on": given.score_on, "grid": {"seed": given.seeds}}
-                first = Experiment(document).config.domains[0]
+                old = Experiment(document).config.domains[0].outputs(document["classes"])
                 document = with_full_labels(document) if method == "full labels" else document
                 results = run(Experiment(document), given.out)
-                old = first.outputs(document["classes"])
                 means = zip(*(class_means(r.class_course[-1], old) for r in results), strict=True)
                 cells = [protocol, method, str(sum(results[0].steps)), *map(cell, means)]
                 print(f"| {' | '.join(cells)} |", flush=True)

@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-_NEVER = -1e4  # a logit of no probability, which unlike −∞ leaves every loss finite
+NEVER = -1e4  # a logit of no probability, which unlike −∞ leaves every loss finite
 
 
 def unlabelled_table(
@@ -25,7 +25,5 @@ def as_background(logits: Tensor, unlabelled: Tensor) -> Tensor:
     No loss of the result can tell those classes from the background, so it pushes none away.
     """
     hidden = unlabelled[:, 1:, None, None]
-    rest = torch.cat([logits[:, :1], logits[:, 1:].masked_fill(~hidden, _NEVER)], 1)
-    return torch.cat(
-        [rest.logsumexp(1, keepdim=True), logits[:, 1:].masked_fill(hidden, _NEVER)], 1
-    )
+    rest = torch.cat([logits[:, :1], logits[:, 1:].masked_fill(~hidden, NEVER)], 1)
+    return torch.cat([rest.logsumexp(1, keepdim=True), logits[:, 1:].masked_fill(hidden, NEVER)], 1)

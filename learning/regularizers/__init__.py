@@ -14,9 +14,9 @@ from learning.models.network import Network, Tensors
 Penalty = Callable[..., Tensor]
 """The extra loss, before λ, given a batch's standardised `images` and the network's `logits`.
 
-It is also given `features` (the encoder's last map, N×channels×h×w), `maps` (a list of them all)
-and `domains` (N places, or None online) if it has parameters of those names. If it is an
-`nn.Module`, it is trained too.
+It is also given `features` (the encoder's last map, N×channels×h×w), `maps` (a list of them all),
+`labels`, `unlabelled` (N×classes, or None if the labels cover all) and `domains` (N places, or None
+online) if it has parameters of those names. If it is an `nn.Module`, it is trained too.
 """
 
 

@@ -6,36 +6,17 @@ New outputs start with an even share of the background's probability. The paper'
 background may be an old class, is every method's here.
 """
 
-import numpy as np
-import torch
 from torch import Tensor
 from torch.nn import functional
 
-from learning.batches.data import Examples
-from learning.losses import Loss
 from learning.models.growth import Growth
-from learning.models.network import Network, Tensors, prefixed
+from learning.models.network import Network, Tensors
 from learning.regularizers import Capturable, Penalty
-from learning.regularizers.teachers import as_known, for_each_class, teacher_of
+from learning.regularizers.teachers import Teaching, as_known, old_logits
 
 
-class MiB:
+class MiB(Teaching):
     """Modelling the background."""
-
-    def consolidate(
-        self,
-        network: Network,
-        loss: Loss,
-        examples: Examples,
-        state: Tensors,
-        rng: np.random.Generator,
-    ) -> Tensors:
-        """Keep the present weights as the teacher, and its count of classes."""
-        return {"known": torch.tensor(network.classes), **prefixed(teacher=network.weights())}
-
-    def grow(self, state: Tensors, growth: Growth) -> Tensors:
-        """The teacher's new outputs are never read."""
-        return growth(state) | {"known": state["known"].clamp(max=growth.before)}
 
     def start_outputs(self, growth: Growth) -> None:
         """Give the new outputs an even share of the background's probability."""
@@ -43,13 +24,10 @@ class MiB:
 
     def penalty(self, network: Network, state: Tensors, most_curvature: float) -> Penalty:
         """Build the distillation loss against the state's teacher."""
-        known, teacher = int(state["known"]), teacher_of(network, state)
-
-        @torch.no_grad()
-        def old_probabilities(images: Tensor) -> Tensor:
-            return for_each_class(teacher(images)(images))[:, :known].softmax(1)
+        known = int(state["known"])
 
         def distillation(images: Tensor, logits: Tensor, targets: Tensor) -> Tensor:
-            return functional.kl_div(as_known(logits, known), targets, reduction="none").mean()
+            new = as_known(logits, known)
+            return functional.kl_div(new, targets.softmax(1), reduction="none").mean()
 
-        return Capturable(distillation, old_probabilities)
+        return Capturable(distillation, old_logits(network, state))

@@ -3,11 +3,40 @@
 from collections.abc import Callable
 from functools import cache
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from learning.batches.data import Examples
+from learning.losses import Loss
 from learning.models.folding import streamline
-from learning.models.network import Network, Tensors, section
+from learning.models.growth import Growth
+from learning.models.network import Network, Tensors, prefixed, section
+
+
+class Teaching:
+    """A base for regularisers whose state is the previous model and its count of classes."""
+
+    def consolidate(
+        self,
+        network: Network,
+        loss: Loss,
+        examples: Examples,
+        state: Tensors,
+        rng: np.random.Generator,
+    ) -> Tensors:
+        """Keep the present weights as the teacher."""
+        return {"known": torch.tensor(network.classes), **prefixed(teacher=network.weights())}
+
+    def grow(self, state: Tensors, growth: Growth) -> Tensors:
+        """The teacher's new outputs are never read."""
+        return growth(state) | {"known": state["known"].clamp(max=growth.before)}
+
+
+def old_logits(network: Network, state: Tensors) -> Callable[[Tensor], Tensor]:
+    """A function from images to the teacher's logits, one for each class that it has learned."""
+    known, teacher = int(state["known"]), teacher_of(network, state)
+    return torch.no_grad()(lambda images: for_each_class(teacher(images)(images))[:, :known])
 
 
 def teacher_of(network: Network, state: Tensors) -> Callable[[Tensor], Network]:

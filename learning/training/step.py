@@ -109,7 +109,9 @@ class Learner:
             self.optimizer.also_train(called.to(self.network.device))
             self._average_over(called)
             called = called.forward
-        self._extras = {"domains", *_HOOKED} & inspect.signature(called).parameters.keys()
+        self._extras = {"domains", "labels", "unlabelled", *_HOOKED} & inspect.signature(
+            called
+        ).parameters.keys()
         if self._fast:  # features come from a hook, which compiled code would not call
             self._fast.change(capturable=bool(marked), compilable=not _HOOKED & self._extras)
 
@@ -190,7 +192,9 @@ class Learner:
         weights: Sequence[float],
         *labels: Tensor,
     ) -> Tensor:
-        extras: dict[str, Any] = {"domains": domains} if "domains" in self._extras else {}
+        lacking = unlabelled if unlabelled is None else unlabelled[: len(first)]
+        offered = {"domains": domains, "labels": labels[0], "unlabelled": lacking}
+        extras: dict[str, Any] = {name: offered[name] for name in offered if name in self._extras}
         if targets is not None:
             extras["targets"] = targets
         if hooked := _HOOKED & self._extras:
@@ -203,9 +207,8 @@ class Learner:
         parts = together.split(sizes)
         merged = parts if unlabelled is None else as_background(together, unlabelled).split(sizes)
         losses = [partial(self._loss, out, y) for out, y in zip(merged, labels, strict=True)]
-        if self._own_loss and unlabelled is not None:
-            given = parts[0], labels[0], targets, unlabelled[: sizes[0]]
-            losses[0] = partial(self._own_loss, self._loss, *given)
+        if self._own_loss and lacking is not None:
+            losses[0] = partial(self._own_loss, self._loss, parts[0], labels[0], targets, lacking)
         terms = [weight * loss() for weight, loss in zip(weights, losses, strict=True)]
         if self._penalty is not None:
             terms.append(self.strength * self._penalty(first, parts[0], **extras))

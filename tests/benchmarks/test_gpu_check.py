@@ -17,11 +17,12 @@ def check(*variables):
 
 
 @pytest.mark.long
-def test_every_step_passes_on_a_cpu():
-    done = check("DEVICE=cpu")
+def test_its_steps_pass_on_a_cpu():
+    """But for two slow ones, which on a CPU repeat the tests of the command and of searches."""
+    done = check("DEVICE=cpu", "OPTIONS=--skip search 'kill and resume'")
     assert done.returncode == 0, done.stdout + done.stderr
     steps = set(re.findall(r"^  (\w+).* ok *$", done.stdout, re.MULTILINE))
-    assert steps == {step.split()[0] for step in STEPS}
+    assert steps == {step.split()[0] for step in STEPS} - {"search", "kill"}
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")

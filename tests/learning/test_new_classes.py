@@ -1,4 +1,4 @@
-"""Growing a model, the loss of partial labels, MiB and PLOP, each against its equations."""
+"""Growing a model, the loss of partial labels, and each method for new classes, against its equations."""
 
 import math
 from itertools import product
@@ -17,6 +17,7 @@ from learning.models.growth import Growth
 from learning.models.network import Network, labels_of
 from learning.regularizers.mib import MiB
 from learning.regularizers.plop import PLOP
+from learning.regularizers.relabel import Relabel
 from learning.settings import Model, ModelSpec, Train
 from tests import tiny
 
@@ -156,3 +157,32 @@ def test_plop():
     unlabelled = torch.tensor([[False, True, True, False]] * 4)
     found = penalty.loss(None, logits, labels, penalty.targets(images), unlabelled)
     assert found.item() == pytest.approx(np.mean(terms), rel=2e-2)
+
+
+@torch.no_grad()
+def test_relabel():
+    """The first patch labels only class 3. The second is replayed, and labels only class 1."""
+    old, new, growth = grown(3, 4)
+    state = Relabel().grow(Relabel().consolidate(old, None, [], {}, RNG(0)), growth)
+    penalty, images = Relabel().penalty(new, state, math.inf), torch.randn(2, 3, 32, 32)
+    logits = torch.randn(2, 4, 32, 32)
+    labels = torch.tensor([3, 1])[:, None, None] * (torch.rand(2, 32, 32) < 0.2)
+    unlabelled = torch.tensor([[False, True, True, False], [False, False, True, True]])
+
+    q, p = old(images).softmax(1), logits.softmax(1)
+    q[1, 1] = 0
+    q /= q.sum(1, keepdim=True)
+    p[1, 0], p[1, 3] = p[1, 0] + p[1, 3], 0
+    kl = torch.xlogy(q, q / p[:, :3]).sum(1)
+    found = penalty(images, logits, labels=labels, unlabelled=unlabelled)
+    assert found.item() == pytest.approx((kl * (labels == 0)).mean().item(), rel=1e-3)
+    assert penalty(images, logits, labels=labels, unlabelled=None) == 0
+
+    filled, expected = torch.where(labels == 0, q.argmax(1), labels), 0
+    for c in filled.unique().tolist():
+        truth = filled == c
+        expected += 1 - 2 * p[:, c][truth].sum() / (p[:, c].sum() + truth.sum())
+    for c in (1, 3):
+        expected -= p[:, c][labels == c].log().sum() / ((labels == c).sum() + 16)
+    found = penalty.loss(lambda *_: 0, logits, labels, penalty.targets(images), unlabelled)
+    assert found.item() == pytest.approx(expected.item() / 4, rel=1e-2)

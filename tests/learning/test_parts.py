@@ -113,7 +113,9 @@ def test_regularizer_contract(name, classes):
     def value():
         logits, maps = network.with_maps(images)
         asked = inspect.signature(penalty.penalty).parameters
-        return penalty(images, logits, **({"maps": maps} if "maps" in asked else {}))
+        unlabelled = (torch.arange(classes) > 0).expand(4, -1)
+        extras = {"maps": maps, "labels": torch.zeros(data.masks.shape), "unlabelled": unlabelled}
+        return penalty(images, logits, **{key: extras[key] for key in extras if key in asked})
 
     assert value().item() == pytest.approx(0, abs=1e-6)
     nudge(network)

@@ -178,7 +178,7 @@ def test_replayed_patches_do_not_unteach_the_new_class(cluster, tmp_path):
 @pytest.mark.parametrize("setting", ["offline", "online"])
 def test_every_kind_of_part_follows_a_protocol(cluster, tmp_path, setting):
     domain = write(tmp_path / "a", 0, [0, 1, 2, 3], kinds=4) | {"protocol": "1-1"}
-    methods = ["finetune", "ewc", "lwf+er", "plop+keep", "mib+experts+sim", "joint"]
+    methods = ["relabel+keep", "ewc", "lwf+er", "plop+keep", "mib+experts+sim", "joint"]
     changes = {"domains": [domain], "classes": [*THREE, "car"], "grid": {"method": methods}}
     if setting == "online":
         changes["grid"]["method.regularizer.every"] = [2]

@@ -11,6 +11,7 @@ from rasterio import features, warp
 
 from domains.readers.synthetic import draw
 from orchestrator import Experiment, load_results
+from orchestrator.experiment.document import read_document, to_yaml
 from tests import tiny
 from tests.domains import ground
 from tests.domains.discovery.test_legends import COLOURS, CVAT, write_export, write_yolo
@@ -177,6 +178,10 @@ def test_a_shapefile_and_an_orthophoto_go_from_init_to_a_report(tmp_path):
     assert tiny.keepseg("init", "gis", cwd=tmp_path).returncode == 0
     file = tmp_path / "experiment.yaml"
     file.write_text(file.read_text().replace("foreground", "building"))
+    small = tiny.document(train__epochs=6)
+    file.write_text(
+        to_yaml(read_document(file) | {k: small[k] for k in ("patch", "model", "train")})
+    )
     done = tiny.keepseg("run", file, "--out", tmp_path / "out")
     assert done.returncode == 0, done.stderr
     assert load_results(tmp_path / "out")[0].final > 50
