@@ -1,4 +1,4 @@
-"""Growing a model, the loss of partial labels, and each method for new classes, against its equations."""
+"""Growing a model, the loss of partial labels, and each method, against its equations."""
 
 import math
 from itertools import product
