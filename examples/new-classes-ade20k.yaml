@@ -27,5 +27,5 @@ train: {optimizer: sgd, lr: 0.01, weight_decay: 1e-4, schedule: poly, batch_size
 
 grid:
   domains.0.protocol: [100-50, 100-10, 100-50 disjoint]
-  method: [finetune, mib, plop, mib+keep]
+  method: [finetune, mib, plop, relabel, relabel+keep]
   seed: [0, 1, 2]

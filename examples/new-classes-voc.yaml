@@ -15,5 +15,5 @@ train: {optimizer: sgd, lr: 0.01, weight_decay: 1e-4, schedule: poly, batch_size
 
 grid:
   domains.0.protocol: [15-5, 15-1, 10-1, 15-5 disjoint, 15-1 disjoint, 10-1 disjoint]
-  method: [finetune, mib, plop, mib+keep]
+  method: [finetune, mib, plop, relabel, relabel+keep]
   seed: [0, 1, 2]

@@ -28,8 +28,6 @@ from domains.patches.store import write_index
 from learning.batches.data import Examples, Rows
 from learning.method import REGULARIZERS, Method
 from orchestrator.bundles.learned import Opened, scenes_by_row
-from orchestrator.bundles.routers import write_router
-from orchestrator.bundles.usual import usual_of, write_usual
 from orchestrator.results.record_format import Record
 from orchestrator.stages import Finished
 from orchestrator.store import Store, sha256
@@ -43,6 +41,10 @@ _SAMPLE_COUNTS = (4, 64)
 
 def write_carry_over(store: Store, record: Record, bundle: Bundle, with_pixels: bool) -> None:
     """Write `carry/` or `state/` into `bundle`, from the finished run that `record` describes."""
+    # These import torch, which `export --without` has no need to wait for.
+    from orchestrator.bundles.routers import write_router
+    from orchestrator.bundles.usual import usual_of, write_usual
+
     folder = bundle.folder / (CARRY if with_pixels else PIXEL_FREE)
     method, last = record["config"]["method"], record["trainings"][-1]
     needs_pixels = bool(method["memory"]) or method["baseline"] == "joint"
