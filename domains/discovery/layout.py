@@ -42,7 +42,6 @@ def find_layout(
     domain: Domain, classes: Sequence[str], wanted: Collection[str] = SPLITS
 ) -> FileLayout:
     """List a domain's files and pair them, by its dataset's patterns or as a user's folder."""
-    classes = domain.reads(classes)
     if is_own(domain.format):
         return _own_dataset(domain, classes, wanted)
     assert domain.path is not None
@@ -71,7 +70,7 @@ def find_layout(
         groups = _with_listed_tests(root, paths, groups[None], listed)
     legend = variants[name].legend
     try:
-        labels = map_legend(legend, classes, domain.labels)
+        labels = map_legend(legend, domain.reads(classes), domain.labels)
     except InputError as error:
         raise InputError(f"domain '{domain.name}': {error}") from error
     notes = [f"Read as variant '{name}'."] if len(variants) > 1 else []
@@ -121,8 +120,9 @@ def _own_dataset(domain: Domain, classes: Sequence[str], wanted: Collection[str]
         groups[None if split == WHOLE else split] = Pairing(pairs, [], [], [])
     if not groups.keys() & {None, "train"} and "train" in wanted:
         raise InputError(f"domain '{domain.name}': {domain.format} gives no training pair.")
-    if not domain.labels and len(classes) > 2:  # with the numbers that PyTorch's users ignore
-        labels = {str(number): name for number, name in enumerate(classes)}
+    if not domain.labels and len(read := domain.reads(classes)) > 2:
+        # With the numbers that PyTorch's users ignore.
+        labels = {str(number): name for number, name in enumerate(read)}
         ignored = dict.fromkeys(("255", "-1", "-100"), "ignore")
         domain = domain.model_copy(update={"labels": labels | ignored})
     return FileLayout(domain.name, domain, groups, describe=dataset.describe)

@@ -61,12 +61,12 @@ def labels_by(
     legend: dict[str, str], domain: Domain, classes: Sequence[str], yolo: bool
 ) -> dict[str, str]:
     """The domain's `labels`, with each name of the legend turned into its values."""
-    given = domain.labels
+    given, read = domain.labels, domain.reads(classes)
     values = {
         key: name for key, name in given.items() if key not in legend.values() or _is_value(key)
     }
     if yolo and not (legend or given):  # its class 0 is the first thing, and not the background
-        return {str(number): name for number, name in enumerate(classes[1:])}
+        return {str(n): classes[own] for n, own in enumerate(domain.covers(classes)[1:])}
     if given and values == given and not yolo:
         return given
     ours = {plain(name): name for name in (*classes, "ignore")} | {"background": classes[0]}
@@ -82,6 +82,10 @@ def labels_by(
             f"List each in `labels`, as in `{lacking[0]}: ignore` or with a class's name."
         )
     is_default = labels == {str(number): name for number, name in enumerate(classes)}
+    labels = {
+        key: name if name in (*read, "ignore") else classes[0] for key, name in labels.items()
+    }
+    is_default |= labels == {str(number): name for number, name in enumerate(read)}
     says_nothing = set(labels.values()) <= {classes[0], "ignore"}
     return {} if not (given or yolo) and (is_default or says_nothing) else labels
 

@@ -1,6 +1,6 @@
 """Reads all of a domain's data, counts it, and lists every problem."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -106,10 +106,17 @@ def unlearnable(censuses: Sequence[Census], classes: Sequence[str]) -> list[str]
     return [f"No training pixel is of these classes: {', '.join(absent)}. Likely cause: {cause}."]
 
 
-def ask_what_is_labelled(censuses: Sequence[Census], classes: Sequence[str]) -> None:
-    """Add a note to each domain that lacks a class which another has, and does not say why."""
+def ask_what_is_labelled(
+    censuses: Sequence[Census], classes: Sequence[str], learned: Collection[str] = ()
+) -> None:
+    """Add a note to each domain that lacks a class which another has, and does not say why.
+
+    `learned` are the classes of a bundle that the domains follow.
+    """
     counted = [census for census in censuses if "train" in census.counts and not census.problems]
-    anywhere = [n for n in classes[1:] if any(c.counts["train"].pixels[n] for c in counted)]
+    anywhere = [
+        n for n in classes[1:] if n in learned or any(c.counts["train"].pixels[n] for c in counted)
+    ]
     for census in counted:
         domain, pixels = census.splits["train"].domain, census.counts["train"].pixels
         lacking, own = ([n for n in anywhere if bool(pixels[n]) == has] for has in (False, True))

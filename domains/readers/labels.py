@@ -25,7 +25,7 @@ class Decoded(NamedTuple):
 
     classes: np.ndarray
     moved: np.ndarray | None = None  # true where noise was snapped to a declared value
-    targets: frozenset[int] = frozenset()  # which of its number and 255 stood for a sole class
+    targets: frozenset[int] = frozenset()  # 255 if it stood for a sole class, and any other but 0
 
 
 class LabelMap:
@@ -82,8 +82,10 @@ class LabelMap:
             moved = undeclared
         if not self._guess_target or file.header.lossy:
             return Decoded(classes, moved)
-        unit, target = GREY if coloured else 1, classes == self._sole
-        seen = frozenset(n for n in (self._sole, 255) if (target & (values == n * unit)).any())
+        unit, labelled = GREY if coloured else 1, classes != IGNORE
+        white = labelled & (values == 255 * unit)
+        others = values[labelled & ~white & (values != 0)][:1].tolist()
+        seen = frozenset([255] * bool(white.any()) + [int(value) // unit for value in others])
         return Decoded(classes, moved, seen)
 
     @cached_property

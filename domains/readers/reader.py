@@ -45,7 +45,7 @@ class Reading(NamedTuple):
     """A decoded window: its H×W×bands image and its H×W mask.
 
     `moved` counts the noisy mask pixels that were snapped to a label. `targets` gives the mask's
-    path for each of its number and 255 that stood for a domain's sole class.
+    path for 255 if that stood for a domain's sole class, and for another value but 0.
     """
 
     image: np.ndarray
@@ -62,16 +62,20 @@ class Findings:
     targets: dict[int, str] = field(default_factory=dict)
 
     def add(self, reading: Reading) -> None:
-        """Count a reading. Raises `InputError` once a class was both its number and 255."""
+        """Count a reading. Raises `InputError` once 255 stands for a class beside others."""
         self.moved += reading.moved
-        known, self.targets = len(self.targets), reading.targets | self.targets
-        if known < len(self.targets) == 2:
+        was_unclear, self.targets = self._is_unclear, reading.targets | self.targets
+        if self._is_unclear and not was_unclear:
             number = min(self.targets)
             raise InputError(
                 f"{self.targets[number]} holds mask value {number} and {self.targets[255]} holds "
                 "255, so 255 could be the second class or unlabelled. Say which in `labels`, as in "
                 f"{{0: first, {number}: second, 255: ignore}} with your class names."
             )
+
+    @property
+    def _is_unclear(self) -> bool:
+        return 255 in self.targets and len(self.targets) > 1
 
 
 def refuse_predictions(split: Split) -> None:

@@ -67,12 +67,14 @@ def inspect(
     from domains.storage.overwriting import claim, save
     from orchestrator.experiment import Experiment
 
-    config = Experiment.load(file, overrides or ()).config
+    experiment = Experiment.load(file, overrides or ())
+    config = experiment.config
     if sheet and sheet.suffix.lower() not in (".png", ".jpg", ".jpeg"):
         raise InputError(f"--sheet {sheet}: name a .png or .jpg file.")
     claim([sheet] if sheet else [], force)
     censuses = _take_censuses(config)
-    ask_what_is_labelled(censuses, config.classes)
+    learned = experiment.origin(config.start_from).bundle.classes if config.start_from else ()
+    ask_what_is_labelled(censuses, config.classes, learned)
     problems = [problem for census in censuses for problem in census.problems]
     problems += _band_mismatch(censuses)
     problems += [] if config.start_from else unlearnable(censuses, config.classes)

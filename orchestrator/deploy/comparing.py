@@ -207,6 +207,18 @@ def _samples(
                 yield title, HeldOut(examples, domain.scale, name, unlabelled=lacks)
 
 
+def _changes(counts: np.ndarray, absent: list[int]) -> list[Change]:
+    """In the score, and then in each class's IoU, from both models' matrices for each scene."""
+    totals = counts.sum(1)
+    scores = [score(each, absent) for each in totals]
+    figures = np.column_stack([scores, 100 * class_iou(totals)]).T.tolist()
+    intervals = resampled_changes(counts[0], counts[1], absent)
+    return [
+        Change(defined(old), defined(new), defined(new - old), interval)
+        for (old, new), interval in zip(figures, intervals, strict=True)
+    ]
+
+
 class _Scored:
     """Both models' confusion matrices for each scene of a domain."""
 
@@ -235,17 +247,15 @@ class _Scored:
         self.counts = as_labelled(self.counts, self.absent)
 
     def change(self) -> DomainChange:
-        totals = self.counts.sum(1)
-        scores = [score(each, self.absent) for each in totals]
-        figures = np.column_stack([scores, 100 * class_iou(totals)]).T
-        whole, *classes = (
-            Change(defined(old), defined(new), defined(new - old), interval)
-            for (old, new), interval in zip(
-                figures.tolist(),
-                resampled_changes(self.counts[0], self.counts[1], self.absent),
-                strict=True,
-            )
-        )
+        """The score is of the classes that both models have, if the masks hold any."""
+        shared = min(len(model.bundle.classes) for model in self.models)
+        whole, *classes = _changes(self.counts, self.absent)
+        if shared < len(self.classes) and self.counts[0, :, 1:shared].any():
+            common = self.counts.copy()
+            common[:, :, shared:] = 0
+            later = sorted({*self.absent, *range(shared, len(self.classes))})
+            whole, *own = _changes(as_labelled(common, later), later)
+            classes[:shared] = own[:shared]
         by_class = dict(zip(self.classes, classes, strict=True))
         return DomainChange(
             **vars(whole), domain=self.name, scenes=len(self.counts[0]), classes=by_class

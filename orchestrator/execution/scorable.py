@@ -1,16 +1,25 @@
 """Whether prepared splits have a sound score, found out before any training relies on one."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from domains.datasets import DATASETS
 from domains.errors import InputError
 from domains.readers.profile import is_shifted
 from learning.evaluation.metrics import is_scorable
 from orchestrator.console import say
-from orchestrator.stages import Carried, Prepare, PrepareFrames, Stage, TrainOffline, ancestry
+from orchestrator.stages import (
+    Carried,
+    Prepare,
+    PrepareFrames,
+    Stage,
+    TrainOffline,
+    TrainOnline,
+    ancestry,
+)
 from orchestrator.store import Store
 
 _CHUNK_BYTES = 2**20
@@ -49,15 +58,8 @@ def check_learnable(store: Store, goals: list[Stage]) -> None:
     splits = [
         s for s in stages if isinstance(s, Prepare | PrepareFrames) and s.split.name == "train"
     ]
-    for stage in (s for s in splits if s.split.domain.classes and store.marker(s.key)):
-        if not has_score(store, stage, len(stage.split.classes)):
-            domain, first = stage.split.domain, stage.split.classes[0]
-            own = [name for name in domain.classes or () if name != first]
-            raise InputError(
-                f"No training mask of '{domain.name}' holds {' or '.join(own)}, which it gives as "
-                f"its `classes`. Say what its values mean, as in "
-                f"`labels: {{0: {first}, 1: {own[0]}}}`."
-            )
+    _check_declared(store, splits)
+    _check_undeclared(store, stages)
     if not splits or any(isinstance(s, Carried) for s in stages):
         return
     split = splits[0].split
@@ -66,6 +68,46 @@ def check_learnable(store: Store, goals: list[Stage]) -> None:
             f"No training mask holds any class but '{split.classes[0]}', so there is nothing to "
             "learn. Check `labels`, and the masks' nodata tag: `keepseg inspect` tells more."
         )
+
+
+def _held(store: Store, split: Stage, wanted: Collection[int]) -> set[int]:
+    """Those of these classes that a finished data stage's masks hold."""
+    found: set[int] = set()
+    with store.open_file(split.key, "masks.bin") as file:
+        while len(found) < len(wanted) and (chunk := file.read(_CHUNK_BYTES)):
+            found.update(number for number in wanted if number in chunk)
+    return found
+
+
+def _check_declared(store: Store, splits: list[Prepare | PrepareFrames]) -> None:
+    """A class that a domain says it labels, and has no pixel of, shows values that were misread."""
+    for stage in (s for s in splits if s.split.domain.classes and store.marker(s.key)):
+        domain, classes = stage.split.domain, stage.split.classes
+        own = domain.covers(classes)[1:]
+        lacking = sorted(set(own) - _held(store, stage, own))
+        is_guessed = stage.split.covered and not (domain.labels or domain.protocol)
+        if lacking and (len(lacking) == len(own) or (is_guessed and domain.format == "folder")):
+            numbered = ", ".join(f"{n}: {classes[c]}" for n, c in enumerate((0, *own)))
+            raise InputError(
+                f"No training mask of '{domain.name}' holds {classes[lacking[0]]}, which is among "
+                f"its `classes`. Say what its values mean, as in `labels: {{{numbered}}}`."
+            )
+
+
+def _check_undeclared(store: Store, stages: list[Stage]) -> None:
+    """A domain that brings a class, with no pixel of the old ones, may not have labelled them."""
+    for stage in (s for s in stages if isinstance(s, TrainOffline | TrainOnline) and s.grows_from):
+        data = (stage.pool.domains if isinstance(stage, TrainOffline) else stage.domains)[-1]
+        if not (isinstance(data, Prepare | PrepareFrames) and store.marker(data.key)):
+            continue
+        domain, classes, old = data.split.domain, data.split.classes, stage.grows_from or 0
+        is_unsaid = not domain.classes and domain.format not in DATASETS
+        if is_unsaid and not _held(store, data, range(1, old)):
+            raise InputError(
+                f"No training mask of '{domain.name}' holds {', '.join(classes[1:old])}. If that "
+                f"was left as '{classes[0]}', give the domain `classes: "
+                f"[{', '.join(classes[old:])}]`. If there is none, list every class there."
+            )
 
 
 def say_shifts(store: Store, read: Iterable[Stage], goals: list[Stage]) -> None:

@@ -83,6 +83,10 @@ class Origin:
             "patch": {"size": bundle.size},
         }
         defaults.update(self.carry.settings.items())
+        weights = defaults.get("train", {}).get("class_weights")
+        if weights and isinstance(classes := document.get("classes", defaults["classes"]), list):
+            own = [*weights[: len(bundle.classes)], *[1] * len(classes)]  # a new class weighs 1
+            defaults["train"] = defaults["train"] | {"class_weights": own[: len(classes)]}
         merged = {**defaults, **document}
         for key in ("model", "patch", "train"):
             if isinstance(document.get(key), dict) and isinstance(defaults.get(key), dict):
@@ -156,7 +160,8 @@ class Origin:
         for lacks in filter(needs.get, needs):
             problems.append(
                 f"'{method.name}' needs {lacks}, which the bundle lacks. Export a run of that "
-                f"method{flag}, or set `method` to experts, lwf or finetune."
+                f"method{flag}, or set `method` to experts, lwf or finetune, or for new classes to "
+                "relabel."
             )
         return problems
 

@@ -34,7 +34,8 @@ def _steps(domain: dict[str, Any], classes: Sequence[str]) -> list[dict[str, Any
             f"{place}: its steps have their own `classes` and `adds_to`. Remove yours."
         )
     sizes, left = list(map(int, found[1].split("-"))), list(classes[1:])
-    sizes[0] -= sum(sizes) == len(classes)  # so the first class was counted too
+    if str(classes[0]).lower() != "background" and sum(sizes) == len(classes):
+        sizes[0] -= 1  # the first class was counted too
     more, spare = divmod(len(left) - sum(sizes), sizes[-1] or 1)
     if spare or more < 0 or 0 in sizes:
         raise ValueError(

@@ -151,6 +151,7 @@ class RunBuilder:
 
     def run(self, start: Handover) -> Run:
         """Build each new domain's stages in turn. `start` is what a bundle hands over, if any."""
+        self._refuse_unscored_classes()
         before = []
         if start.weights:
             before = self._scores(start.weights, self.first - 1, start.experts * self.first)
@@ -174,6 +175,18 @@ class RunBuilder:
         ]
         compressed: list[Stage] = [each for each in rankings if isinstance(each, Compress)]
         return Run(self.config, self.domains, trainings, scores, before, handover, compressed)
+
+    def _refuse_unscored_classes(self) -> None:
+        """More labels for a domain are scored on its masks, which must then know their classes."""
+        for k, domain in enumerate(self.domains[self.first :], self.first):
+            if (place := self._parent(k)) is None or (parent := self.domains[place]).is_step:
+                continue
+            for number in sorted(set(domain.covers or ()) - set(parent.covers or ())):
+                raise InputError(
+                    f"domain '{domain.name}' covers {self.config.classes[number]}, which the "
+                    f"held-out masks of '{parent.name}' do not. Remove `adds_to`, so that it is "
+                    "scored on its own."
+                )
 
     def _offline(self, k: int, given: Handover) -> tuple[Training, Handover]:
         method = self.method

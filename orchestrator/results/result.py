@@ -199,9 +199,14 @@ def scores_of(store: Store, keys: Iterable[str | None]) -> list[float | None]:
 
 
 def class_means(ious: Sequence[float | None], old: int | None) -> list[float | None]:
-    """The mean IoU of the `old` first classes, of the others, and of all."""
-    parts = (ious[:old], ious[old:]) if old else ((), ())
-    known = ([iou for iou in part if iou is not None] for part in (*parts, ious))
+    """The mean IoU of the `old` first classes, of the others, and of all.
+
+    If no old class was scored but the background, the first and the last mean are None.
+    """
+    parts = [ious[:old], ious[old:], ious] if old else [(), (), ious]
+    if old and not any(iou is not None for iou in ious[1:old]):
+        parts[0] = parts[2] = ()
+    known = ([iou for iou in part if iou is not None] for part in parts)
     return [fmean(each) if each else None for each in known]
 
 

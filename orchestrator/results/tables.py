@@ -122,6 +122,10 @@ def remarks(results: Sequence[Result]) -> list[str]:
         for result in results
         for name in result.undefined
     )
+    for result in (result for result in results if result.old_classes):
+        by_class = zip(result.config["classes"][1:], result.class_course[-1][1:], strict=True)
+        if names := ", ".join(name for name, iou in by_class if iou is None):
+            said.append(f"These classes have no held-out pixel, and are in no mean: {names}.")
     for runs in by_setting([result for result in results if result.routing])[:_MOST_ROUTERS]:
         said += _on_routing(runs)
     return list(dict.fromkeys(said)) + [

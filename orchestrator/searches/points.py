@@ -77,7 +77,8 @@ class Space:
                 raise InputError(f"search.space: {key} changes nothing for '{method}'. Remove it.")
             runs += along
         for run in runs:
-            for name in (domain.name for domain in run.columns if "val" not in domain.splits):
+            scored = (domain for domain in run.columns if not domain.adds_to)
+            for name in (domain.name for domain in scored if "val" not in domain.splits):
                 raise InputError(
                     f"domain '{name}' has no validation split for a search to score. Add a val "
                     "folder, or if it comes from a bundle, export that with --with-memory."
@@ -118,7 +119,8 @@ def check_objective(store: Store, run: Run, objective: str) -> None:
     """Refuse a run whose objective would be undefined. Its data must have been prepared."""
     domains = run.columns[:-1] if objective == "bwt" else run.columns
     classes = len(run.config.classes)
-    if not any(has_score(store, domain.splits["val"], classes) for domain in domains):
+    splits = (domain.splits["val"] for domain in domains if not domain.adds_to)
+    if not any(has_score(store, split, classes) for split in splits):
         raise _no_objective(run, objective)
 
 

@@ -14,10 +14,11 @@ from domains.discovery.splits import find_splits
 from domains.errors import InputError
 from domains.readers.reader import Reader
 from domains.settings import Domain
-from orchestrator import Experiment, compare, evaluate, export, plan, run
+from orchestrator import Experiment, compare, evaluate, export, plan, run, search
 from orchestrator.cli import app
 from orchestrator.experiment.document import to_yaml
 from orchestrator.results import paper_tables, tables
+from orchestrator.results.result import class_means
 from tests import tiny
 from tests.shared import ROOT
 
@@ -159,10 +160,60 @@ def test_a_class_is_appended_and_nothing_is_trained_again(cluster, tmp_path):
     assert same.matrix[-1] == pytest.approx(result.matrix[-1])
 
 
-def test_masks_whose_one_is_not_the_declared_class_are_refused(cluster, tmp_path):
-    lakes = write(tmp_path / "lakes", 1, [0, 0, 1]) | {"classes": ["water"]}
-    with pytest.raises(InputError, match="0: background, 1: water"):
-        run(tiny.experiment(classes=THREE, domains=[lakes]), tmp_path / "out")
+@pytest.mark.parametrize(
+    ("held", "covers", "message"),
+    [
+        ([0, 0, 1], ["water"], "0: background, 1: water"),
+        ([0, 1, 2], ["water", "car"], "0: background, 1: water, 2: car"),
+        ([0, 1, 255], ["water"], "255 could be"),
+        ([0, 0, 2], None, r"give the domain `classes: \[water, car\]`"),
+    ],
+)
+def test_masks_that_may_mean_something_else_are_refused(cluster, tmp_path, held, covers, message):
+    domains = [two_surveys(tmp_path)[0], write(tmp_path / "new", 2, held) | {"classes": covers}]
+    with pytest.raises(InputError, match=message):
+        run(tiny.experiment(classes=[*THREE, "car"], domains=domains), tmp_path / "out")
+
+
+def test_a_file_of_names_may_list_a_later_class(tmp_path):
+    domain = write(tmp_path / "a", 0, [0, 2, 1]) | {"classes": ["building"]}
+    (tmp_path / "a/classes.txt").write_text("background\nwater\nbuilding\n")
+    assert values(domain, THREE, "test")[0] == [0, 1]
+
+
+def test_a_new_class_cannot_be_scored_on_old_masks(tmp_path):
+    north, lakes = two_surveys(tmp_path)
+    with pytest.raises(InputError, match="Remove `adds_to`"):
+        plan(
+            tiny.experiment(classes=THREE, domains=[north, lakes | {"adds_to": "north"}]),
+            tmp_path / "out",
+        )
+
+
+def test_the_background_alone_does_not_stand_for_the_old_classes():
+    assert class_means([99, None, 50], 2) == [None, 50, None]
+    assert class_means([90, 60, 30], 2) == [75, 30, 60]
+
+
+@pytest.mark.long
+def test_a_new_class_does_not_hide_a_lost_one_and_a_protocol_is_searched(cluster, tmp_path):
+    domain, out = write(tmp_path / "a", 0, [0, 1, 2]) | {"protocol": "1-1"}, tmp_path / "out"
+    common = {"classes": THREE, "domains": [domain], "train__epochs": 4}
+    naive = {
+        "method": "finetune",
+        "train__unlabelled": "background",
+        "train__class_weights": [1, 2, 3],
+    }
+    (result,) = run(tiny.experiment(**common, **naive), out)
+    old = export(out, tmp_path / "old", after="a", with_memory=True).folder
+    found = compare(old, out, max_drop=30)
+    assert (found.dropped, found.domains[0].old) == (["a"], pytest.approx(result.matrix[0][0]))
+    later = Experiment(
+        {"start_from": str(old), "classes": THREE, "domains": two_surveys(tmp_path)[1:]}
+    )
+    assert later.config.train.class_weights == (1, 2, 1)
+    searched = search(tiny.experiment(**common, method="relabel", search={"trials": 1}), out)
+    assert searched.trials[0].value > 60
 
 
 @pytest.mark.long
