@@ -65,6 +65,7 @@ def learned(cluster, tmp_path_factory):
     return root, result
 
 
+@pytest.mark.long
 def test_pairs_are_predicted_however_they_are_named(learned, tmp_path):
     out = learned[0] / "out"
     first, last = (
@@ -89,6 +90,7 @@ def test_pairs_are_predicted_however_they_are_named(learned, tmp_path):
         predict(out, tmp_path / "in", tmp_path / "none")
 
 
+@pytest.mark.long
 def test_pairs_are_scored_shown_and_carried_on_from(learned, tmp_path):
     root, result = learned
     assert evaluate(root / "out", root / "suburb").score == pytest.approx(result.matrix[-1][0])

@@ -18,6 +18,8 @@ from tests import tiny
 from tests.domains import ground
 from tests.orchestrator.bundling import carry_on, export_quickly, last_weights
 
+pytestmark = pytest.mark.long
+
 SPLITS = (("train", 8), ("val", 4), ("test", 4))
 NAMES = ("north", "coast", "hills")
 
@@ -110,7 +112,6 @@ def test_labels_that_were_spoiled_since_do_not_get_a_release_through(root, tmp_p
 
 
 @pytest.mark.parametrize("method", ["keep", "experts"])
-@pytest.mark.long
 def test_a_domain_is_appended_after_the_old_folders_have_gone(root, tmp_path, method):
     for name in NAMES:
         shutil.copytree(root / name, tmp_path / name)
@@ -131,7 +132,6 @@ def test_a_domain_is_appended_after_the_old_folders_have_gone(root, tmp_path, me
 
 
 @pytest.mark.parametrize("method", ["er-pass+ewc", "experts"])
-@pytest.mark.long
 def test_more_labels_are_a_later_stage_that_is_scored_in_their_domains_column(
     root, tmp_path, method
 ):
@@ -180,7 +180,6 @@ def test_a_rolled_back_bundle_is_that_of_a_run_that_ended_there(root, tmp_path):
 
 
 @pytest.mark.parametrize("source", ["out", "new"])
-@pytest.mark.long
 def test_a_bundle_without_a_domain_has_none_of_its_pixels_and_carries_on(root, tmp_path, source):
     export_quickly(root / source, tmp_path / "b", with_memory=True, without="north")
     stored = b"".join(path.read_bytes() for path in (tmp_path / "b").rglob("*") if path.is_file())

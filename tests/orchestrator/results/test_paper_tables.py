@@ -17,6 +17,9 @@ from tests.shared import ROOT
 GRID = {"domains": tiny.generated(2), "grid": {"method": ["finetune", "er"], "seed": [0, 1]}}
 
 
+pytestmark = pytest.mark.long
+
+
 @pytest.fixture(scope="module")
 def out(cluster, tmp_path_factory):
     return tmp_path_factory.mktemp("paper") / "out"
@@ -49,7 +52,6 @@ def test_differences_pair_the_seeds(results):
         paper_tables.differences(results, "ewc")
 
 
-@pytest.mark.long
 def test_a_trackers_outage_fails_no_run_and_the_runs_are_logged_once_it_is_back(
     results, out, tmp_path, capsys
 ):
