@@ -6,12 +6,11 @@ from collections.abc import Iterable
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.nn import functional
 
 from domains import IGNORE
 from learning.batches.data import Example
 from learning.evaluation.inference import batches_of
-from learning.models.network import Network
+from learning.models.network import Network, for_each_class
 
 
 @torch.no_grad()
@@ -25,7 +24,7 @@ def features_and_doubt(
     features, doubts = [], []
     for batch in batches_of(network, tiles):
         logits, maps = network.with_features(network.standardise(batch.images))
-        logits = functional.pad(logits, (0, 0, 0, 0, 1, 0)) if logits.shape[1] == 1 else logits
+        logits = for_each_class(logits)
         entropy = torch.special.entr(logits.softmax(1)).sum(1) / math.log(logits.shape[1])
         doubts.append((entropy * (network.send(batch.masks) != IGNORE)).mean((1, 2)).clamp(0, 1))
         features.append(maps.mean((2, 3), dtype=torch.float32))

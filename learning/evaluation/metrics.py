@@ -11,6 +11,20 @@ from numpy.typing import ArrayLike, NDArray
 _RESAMPLINGS = 1000
 
 
+def confusion_of(
+    truth: NDArray[np.uint8], predicted: NDArray[np.uint8], classes: int
+) -> NDArray[np.int64]:
+    """One example's confusion matrix. A class beyond the first `classes` is ignored."""
+    counted = truth < classes
+    cells = truth[counted].astype(np.int64) * classes + predicted[counted]
+    return np.bincount(cells, minlength=classes**2).reshape(classes, classes)
+
+
+def logit_of(threshold: float) -> float:
+    """The logit at which the second of two classes has this probability."""
+    return math.log(threshold / (1 - threshold))
+
+
 def class_iou(confusion: ArrayLike) -> NDArray[np.float64]:
     """IoU in [0, 1] by class, NaN for one in neither truth nor prediction. Takes stacks too."""
     counts = np.asarray(confusion)

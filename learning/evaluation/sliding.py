@@ -1,6 +1,5 @@
 """Overlapping windows through a network, blended into one map of logits a few rows at a time."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -13,6 +12,7 @@ from torch import Tensor
 
 from domains.patches.grid import spans
 from domains.readers.strips import Strips
+from learning.evaluation.metrics import logit_of
 from learning.models.network import Network, labels_of
 
 _GPU_PIXELS, _PIXELS_A_THREAD, _MOST_THREADS = 2**21, 2**16, 8
@@ -177,7 +177,7 @@ def decide(logits: Tensor, threshold: float = 0.5, probabilities: bool = False) 
 
     With `probabilities` it is H×W×n floats: the class, and then each channel's probability.
     """
-    line = math.log(threshold / (1 - threshold))
+    line = logit_of(threshold)
     labels = labels_of((logits - line if line else logits)[None])
     if not probabilities:
         return labels[0].byte().cpu().numpy()

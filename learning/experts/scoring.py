@@ -18,6 +18,7 @@ from domains.readers.scenes import Split
 from domains.readers.windows import Window, Zoom
 from learning.batches.data import Example, Examples, Rows
 from learning.evaluation.inference import confusion, predict, predictions
+from learning.evaluation.metrics import confusion_of
 from learning.experts.descriptors import describe
 from learning.experts.router import Choice, Chooser, Router
 from learning.models.network import Network
@@ -132,8 +133,7 @@ def _confusion_at(zoom: float, network: Network, examples: Examples) -> NDArray[
         return confusion(network, examples)
     total = np.zeros((network.classes, network.classes), np.int64)
     for row, labels in enumerate(labels_at(zoom, network, examples)):
-        counted = (mask := examples[row][1]) < network.classes
-        np.add.at(total, (mask[counted], labels[counted]), 1)
+        total += confusion_of(examples[row][1], labels, network.classes)
     return total
 
 

@@ -273,6 +273,11 @@ def _odd_multiple(factor: int) -> int:
     return (_TRIAL_SIDE // factor | 1) * factor
 
 
+def for_each_class(logits: Tensor) -> Tensor:
+    """Logits with one for each class. A binary task's one is measured against a zero."""
+    return torch.cat([torch.zeros_like(logits), logits], dim=1) if logits.shape[1] == 1 else logits
+
+
 def labels_of(logits: Tensor) -> Tensor:
     """The predicted class of each pixel, N×H×W."""
     # On a CPU, `max` is several times as fast as `argmax` along an axis that is not the innermost.

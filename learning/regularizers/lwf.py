@@ -13,9 +13,9 @@ from domains import IGNORE
 from learning.batches.data import Examples
 from learning.losses import Loss
 from learning.models.growth import Growth
-from learning.models.network import Network, Tensors, prefixed
+from learning.models.network import Network, Tensors, for_each_class, prefixed
 from learning.regularizers import Capturable, Penalty
-from learning.regularizers.teachers import for_each_class, teacher_of
+from learning.regularizers.teachers import teacher_of
 
 
 class LwF:

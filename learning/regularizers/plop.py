@@ -20,9 +20,9 @@ from learning.evaluation.inference import batches_of
 from learning.losses import Loss
 from learning.losses.unlabelled import as_background
 from learning.models.growth import Growth
-from learning.models.network import Network, Tensors, prefixed, section
+from learning.models.network import Network, Tensors, for_each_class, prefixed, section
 from learning.regularizers import Capturable, Penalty
-from learning.regularizers.teachers import as_known, for_each_class, teacher_of
+from learning.regularizers.teachers import as_known, teacher_of
 
 _PARTS, _SAMPLES, _BINS = (1, 2, 4), 256, 1000
 _TINY = 1e-4  # which gives the root a slope at 0

@@ -14,9 +14,9 @@ from torch.nn import functional
 from domains import IGNORE
 from learning.losses import Loss, make_loss
 from learning.losses.unlabelled import NEVER, as_background
-from learning.models.network import Network, Tensors
+from learning.models.network import Network, Tensors, for_each_class
 from learning.regularizers import Capturable, Penalty
-from learning.regularizers.teachers import Teaching, for_each_class, old_logits
+from learning.regularizers.teachers import Teaching, old_logits
 from learning.settings import Train
 
 _FEW_PIXELS = 16  # are added to a class's count, so that a stray pixel does not weigh as a class

@@ -11,7 +11,7 @@ from learning.batches.data import Examples
 from learning.losses import Loss
 from learning.models.folding import streamline
 from learning.models.growth import Growth
-from learning.models.network import Network, Tensors, prefixed, section
+from learning.models.network import Network, Tensors, for_each_class, prefixed, section
 
 
 class Teaching:
@@ -47,11 +47,6 @@ def teacher_of(network: Network, state: Tensors) -> Callable[[Tensor], Network]:
         return streamline(network.frozen(section(state, "teacher")), side, bands)
 
     return lambda images: teacher(*images.shape[1:3])
-
-
-def for_each_class(logits: Tensor) -> Tensor:
-    """Logits with one for each class. A binary task's one is measured against a zero."""
-    return torch.cat([torch.zeros_like(logits), logits], dim=1) if logits.shape[1] == 1 else logits
 
 
 def as_known(logits: Tensor, known: int) -> Tensor:

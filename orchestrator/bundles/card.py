@@ -1,10 +1,10 @@
 """A bundle's README: what the model is, how it scored, and how to feed it."""
 
-import math
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from learning.evaluation.metrics import logit_of
 from orchestrator.console import plain
 from orchestrator.results.result import Result
 from orchestrator.results.tables import Cell, Spread, Table, to_markdown
@@ -113,7 +113,7 @@ def model_card(
         loading["importing"] += "\nfrom learning.experts.expert_set import weights_of  # keepseg's"
     if is_shared := model.dates == "shared":
         loading["importing"] += "\nfrom learning.models.dates import share_encoder  # keepseg's"
-    line = math.log(bundle.threshold / (1 - bundle.threshold)) if bundle.threshold else 0
+    line = logit_of(bundle.threshold) if bundle.threshold else 0
     count = f"{bundle.experts} expert{'s' * (bundle.experts > 1)}"
     return _CARD.format(
         pixels=_WITH_PIXELS if with_memory else _WITHOUT_PIXELS,

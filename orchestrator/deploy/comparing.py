@@ -15,6 +15,7 @@ from domains.storage.overwriting import claim, save
 from learning.evaluation.metrics import (
     as_labelled,
     class_iou,
+    confusion_of,
     defined,
     left_out,
     resampled_changes,
@@ -225,8 +226,6 @@ class _Scored:
     def __init__(
         self, models: list["Labeller"], classes: tuple[str, ...], name: str, data: "HeldOut"
     ) -> None:
-        from orchestrator.deploy.labelling import confusion_of
-
         self.models, self.name, self.examples = models, name, data.examples
         self.classes, self.scenes = classes, scenes_by_row(data.examples)
         count = len(self.classes)

@@ -25,6 +25,7 @@ from learning.evaluation.metrics import (
     as_labelled,
     class_iou,
     class_rates,
+    confusion_of,
     defined,
     left_out,
     score,
@@ -132,7 +133,7 @@ def _thing(bundle: Bundle) -> int | None:
 def _count(
     bundle: Bundle, stores: list[tuple[Part, Patches | Frames, Cut]]
 ) -> tuple[np.ndarray, Objects | None]:
-    from orchestrator.deploy.labelling import HeldOut, Labeller, confusion_of
+    from orchestrator.deploy.labelling import HeldOut, Labeller
 
     names, model, thing = bundle.classes, Labeller(bundle), _thing(bundle)
     counts, objects = np.zeros((len(names), len(names)), np.int64), [Objects()]

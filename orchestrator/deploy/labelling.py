@@ -1,6 +1,5 @@
 """A model's answer for each held-out patch or frame, routed as a run would route it."""
 
-import math
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 from domains.readers.scenes import Split
 from domains.settings import Cut
 from learning.batches.data import Examples, Rows
+from learning.evaluation.metrics import logit_of
 from learning.experts.loading import load_network, load_router
 from learning.experts.scoring import Some, labels_at, route, view_of_examples, view_of_split
 from learning.models.network import Network
@@ -47,7 +47,7 @@ class Labeller:
     def _load(self, expert: int | None) -> Network:
         network = load_network(self.bundle.blueprint, self._weights, True, expert)
         if threshold := self.bundle.threshold:
-            line = math.log(threshold / (1 - threshold))
+            line = logit_of(threshold)
             network.module.register_forward_hook(lambda layer, given, logits: logits.float() - line)
         return network
 
@@ -82,10 +82,3 @@ class Labeller:
         for (expert, zoom), rows in ways.items():
             found = labels_at(zoom, self.network_of(expert), Some(examples, rows))
             yield from zip(rows.tolist(), found, strict=True)
-
-
-def confusion_of(truth: Mask, predicted: Mask, classes: int) -> NDArray[np.int64]:
-    """One example's confusion matrix. A class beyond the first `classes` is ignored."""
-    counted = truth < classes
-    cells = truth[counted].astype(np.int64) * classes + predicted[counted]
-    return np.bincount(cells, minlength=classes**2).reshape(classes, classes)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import chain, product
 from pathlib import Path
 from typing import Any
 
@@ -95,9 +95,7 @@ class Scanning:
         coming = tiles()
         if (first := next(coming, None)) is None:
             return None
-        features, doubts = features_and_doubt(
-            network, (each for some in ([first], coming) for each in some)
-        )
+        features, doubts = features_and_doubt(network, chain([first], coming))
         return pool_table(kept, features, doubts)
 
 
