@@ -29,9 +29,9 @@ from orchestrator.bundles.runs import Location
 from orchestrator.console import say
 from orchestrator.experiment.config import Config
 from orchestrator.experiment.imported import read_import_file
-from orchestrator.planning.builder import DomainStages
 from orchestrator.planning.imported import ImportBuilder
 from orchestrator.planning.planner import Planner
+from orchestrator.planning.sequence import DomainStages
 from orchestrator.results.record_format import Record
 from orchestrator.results.records import read_records
 from orchestrator.stages import Carried, Prepare, PrepareFrames

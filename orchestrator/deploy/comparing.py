@@ -27,6 +27,7 @@ from orchestrator.console import say
 from orchestrator.deploy.evaluating import decode
 from orchestrator.deploy.labelled import in_file, unlabelled_in, unseen
 from orchestrator.experiment import Experiment
+from orchestrator.planning.sequence import unscored
 
 if TYPE_CHECKING:
     from orchestrator.deploy.labelling import HeldOut, Labeller
@@ -201,8 +202,7 @@ def _samples(
             if only not in (None, name) or (name in contents and not is_changed):
                 continue
             if examples := opened.held_out(j, split or some[-1].bundle.scoring.split):
-                covered = range(count) if domain.is_step else domain.covers(opened.bundle.classes)
-                lacks = tuple(number for number in range(count) if number not in covered)
+                lacks = unscored(count, domain.covers(opened.bundle.classes), domain.is_step)
                 title = f"{name} (changed files)" if is_changed else name
                 contents[name] = domain.content
                 yield title, HeldOut(examples, domain.scale, name, unlabelled=lacks)

@@ -17,6 +17,7 @@ from orchestrator.deploy.preprocessing import Given, Preprocessing, choose_prepr
 from orchestrator.experiment import Experiment
 from orchestrator.experiment.document import parse_override, with_value
 from orchestrator.planning.agreement import unlike_learned
+from orchestrator.planning.sequence import unscored
 from orchestrator.store.bundle import Bundle, LearnedDomain, Scoring
 from orchestrator.validation import validate
 
@@ -149,8 +150,7 @@ def in_folder(
 
 def unlabelled_in(split: Split, count: int) -> tuple[int, ...]:
     """Those of the first `count` classes that the split's masks may have left as background."""
-    covered = range(count) if split.domain.protocol else split.domain.covers(split.classes)
-    return tuple(number for number in range(count) if number not in covered)
+    return unscored(count, split.domain.covers(split.classes), bool(split.domain.protocol))
 
 
 def _has_grown(splits: dict[str, Split], domains: Sequence[LearnedDomain]) -> bool:

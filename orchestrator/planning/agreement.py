@@ -13,7 +13,7 @@ from domains.readers.tags import Tagged, disagreements
 from domains.readers.windows import Window
 from domains.settings import Domain
 from orchestrator.console import say
-from orchestrator.planning.builder import DomainStages
+from orchestrator.planning.sequence import DomainStages
 from orchestrator.stages import Stage
 from orchestrator.store.bundle import LearnedDomain
 

@@ -1,11 +1,8 @@
 """One run's stages. Each is given only what it reads, so that runs share all that they can."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
-from itertools import accumulate
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from domains import IGNORE
 from domains.code import Code
@@ -16,8 +13,10 @@ from learning.built_in import ROUTING_VERSION
 from learning.method import Budget, Pretraining, Source
 from learning.settings import ModelSpec, Train
 from orchestrator.experiment.config import Config
+from orchestrator.planning import sequence
 from orchestrator.planning.models import Models
 from orchestrator.planning.parts import Parts
+from orchestrator.planning.sequence import DomainStages
 from orchestrator.stages import (
     Compress,
     Consolidate,
@@ -35,34 +34,10 @@ from orchestrator.stages import (
     Unlabelled,
 )
 
-if TYPE_CHECKING:
-    from orchestrator.store.bundle import LearnedDomain
-
 # A scan is cut into parts of about this much work, which spread over the trainers.
 _BYTES_A_SCAN = 2**30
 _PATCHES_A_SCAN = 4096
 _MOST_SCANS = 64
-
-
-@dataclass(frozen=True)
-class DomainStages:
-    """A domain in a run's sequence, with the data stage of each split that it has."""
-
-    name: str
-    bands: int
-    size_in_bytes: int
-    splits: dict[str, Stage]
-    scale: float
-    learned: LearnedDomain | None = None
-    """How it was read, if it comes from a bundle."""
-    dates: int = 1
-    adds_to: str | None = None
-    covers: tuple[int, ...] | None = None
-    """The classes that its training labels cover, by default all."""
-    outputs: int = 2
-    """How many classes a model needs for it."""
-    is_step: bool = False
-    """Whether it is a step of a protocol, whose held-out masks label every class."""
 
 
 @dataclass(frozen=True)
@@ -146,12 +121,12 @@ class RunBuilder:
         self.weights_file = None if config.start_from else planner.models.weights_file(config.model)
         self.blueprint = planner.models.spec(config, new[0].bands, max(each.dates for each in new))
         self.train = planner.parts.with_losses(config.train).without("unlabelled")
-        self.counts = list(accumulate((domain.outputs for domain in self.domains), max))
-        """The model's classes once it has learned each domain."""
+        self.counts = sequence.class_counts(self.domains)
 
     def run(self, start: Handover) -> Run:
         """Build each new domain's stages in turn. `start` is what a bundle hands over, if any."""
-        self._refuse_unscored_classes()
+        for domain in self.domains[self.first :]:
+            sequence.refuse_unscored_classes(self.domains, domain, self.config.classes)
         before = []
         if start.weights:
             before = self._scores(start.weights, self.first - 1, start.experts * self.first)
@@ -175,18 +150,6 @@ class RunBuilder:
         ]
         compressed: list[Stage] = [each for each in rankings if isinstance(each, Compress)]
         return Run(self.config, self.domains, trainings, scores, before, handover, compressed)
-
-    def _refuse_unscored_classes(self) -> None:
-        """More labels for a domain are scored on its masks, which must then know their classes."""
-        for k, domain in enumerate(self.domains[self.first :], self.first):
-            if (place := self._parent(k)) is None or (parent := self.domains[place]).is_step:
-                continue
-            for number in sorted(set(domain.covers or ()) - set(parent.covers or ())):
-                raise InputError(
-                    f"domain '{domain.name}' covers {self.config.classes[number]}, which the "
-                    f"held-out masks of '{parent.name}' do not. Remove `adds_to`, so that it is "
-                    "scored on its own."
-                )
 
     def _offline(self, k: int, given: Handover) -> tuple[Training, Handover]:
         method = self.method
@@ -345,9 +308,7 @@ class RunBuilder:
         }
 
     def _parent(self, k: int) -> int | None:
-        """The place of the domain that domain k adds to, if any."""
-        name = self.domains[k].adds_to
-        return [each.name for each in self.domains].index(name) if name else None
+        return sequence.place_added_to(self.domains, self.domains[k])
 
     def _validation(self, k: int) -> list[DomainStages]:
         train = self.config.train
@@ -377,18 +338,11 @@ class RunBuilder:
         return self._train(k).without("validate_on", "steps_per_batch", "shuffle")
 
     def _unlabelled(self, k: int, domain: DomainStages) -> Unlabelled:
-        """The classes that have been labelled up to domain k, but not in this one."""
-        if domain.covers is None or self.config.train.unlabelled == "background":
-            return ()
-        every = range(self.counts[k])
-        known = {number for each in self.domains[: k + 1] for number in each.covers or every}
-        return tuple(sorted(known.difference(domain.covers)))
+        is_naive = self.config.train.unlabelled == "background"
+        return () if is_naive else sequence.unlabelled(domain, self.domains[: k + 1])
 
     def _unscored(self, k: int, domain: DomainStages) -> Unlabelled:
-        """The classes of the model after domain k that this one's held-out masks may leave out."""
-        if domain.covers is None or domain.is_step:
-            return ()
-        return tuple(number for number in range(self.counts[k]) if number not in domain.covers)
+        return sequence.unscored(self.counts[k], domain.covers, domain.is_step)
 
     def _simulation(self, k: int, source: Source, key: str) -> Simulation:
         whole = self.planner.simulation(self.config, source, key, self.blueprint.bands)

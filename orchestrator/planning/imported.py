@@ -4,7 +4,8 @@ from dataclasses import replace
 from typing import Any
 
 from orchestrator.experiment.config import Config
-from orchestrator.planning.builder import DomainStages, Handover, Resolver, Run, RunBuilder
+from orchestrator.planning.builder import Handover, Resolver, Run, RunBuilder
+from orchestrator.planning.sequence import DomainStages
 from orchestrator.stages import Evaluate, Stage, Training, TrainOnline
 
 

@@ -14,9 +14,10 @@ from orchestrator.console import say
 from orchestrator.experiment import Experiment
 from orchestrator.experiment.config import Config
 from orchestrator.planning.agreement import added_splits, check_domains
-from orchestrator.planning.builder import DomainStages, Handover, Run, RunBuilder
+from orchestrator.planning.builder import Handover, Run, RunBuilder
 from orchestrator.planning.models import Models
 from orchestrator.planning.parts import Parts
+from orchestrator.planning.sequence import DomainStages
 from orchestrator.stages import Carried, Prepare, PrepareFrames, Simulation, Stage
 from orchestrator.store import sha256
 from orchestrator.store.memory import PICKS, POSITION

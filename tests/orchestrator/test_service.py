@@ -219,3 +219,17 @@ def test_a_threshold_from_validation_is_stored_and_used(root, tmp_path):
     assert chosen.threshold != 0.05
     assert scores(chosen.folder) >= scores(root / "new") - 0.01
     assert scores(chosen.folder) > scores(other.folder)
+
+
+def test_a_stream_is_rolled_back_to_the_end_of_a_domain(tmp_path):
+    changes = tiny.online() | {"method": "keep+lwf", "method__memory__size": 4}
+    whole = tiny.experiment(**changes)
+    first = whole.document["domains"][0]
+    run(whole, tmp_path / "out")
+    export_quickly(tmp_path / "out", tmp_path / "back", with_memory=True, after=first["name"])
+    (short,) = run(tiny.experiment(**changes | {"domains": [first]}), tmp_path / "out")
+    export_quickly(tmp_path / "out", tmp_path / "short", short.run, with_memory=True)
+    ours, theirs = (
+        json.loads((tmp_path / name / "bundle.json").read_text()) for name in ("back", "short")
+    )
+    assert ours | {"memory_id": 0, "keepseg": 0} == theirs | {"memory_id": 0, "keepseg": 0}

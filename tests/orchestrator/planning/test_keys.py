@@ -120,12 +120,7 @@ OF_FILES = {
     "nodata": 0.0,
 }
 BY_CONTENT = {"domains.0.path", "start_from", "domains.0.code", "train.code"}
-BY_CONTENT |= {
-    "domains.0.splits",
-    "domains.0.may_overlap",
-    "domains.0.unpaired",
-    "domains.0.adds_to",
-}
+BY_CONTENT |= {"domains.0.splits", "domains.0.may_overlap", "domains.0.unpaired"}
 CANNOT_CHANGE_A_RESULT = {
     "name",
     "domains.0.name",
@@ -156,6 +151,7 @@ def test_every_field_is_accounted_for():
         *CHANGES,
         *(f"domains.0.{name}" for name in OF_FILES),
         *BY_CONTENT,
+        "domains.0.adds_to",  # which has a test of its own
         *CANNOT_CHANGE_A_RESULT,
     }
     assert set(fields(Config)) == listed
@@ -173,6 +169,16 @@ def test_how_files_are_read_changes_the_key(name, tmp_path):
     stage = planned(domains=[tiny.write_domain(tmp_path / "a", 0)]).columns[0].splits["train"]
     domain = stage.split.domain.model_copy(update={name: OF_FILES[name]})
     assert replace(stage, split=replace(stage.split, domain=domain)).key != stage.key
+
+
+@pytest.mark.parametrize("changes", [{"method": "experts"}, {"train__patience": 1}], ids=str)
+def test_the_domain_that_labels_add_to_changes_the_key_where_training_reads_it(changes):
+    first, second, third = tiny.experiment().document["domains"]
+    keys = {
+        planned(domains=[first, second, third | {"adds_to": name}], **changes).trainings[-1].key
+        for name in (None, first["name"], second["name"])
+    }
+    assert len(keys) == 3
 
 
 def test_the_rest_leaves_the_key_alone():
