@@ -53,12 +53,16 @@ class Feed:
         while self._ordered:
             ray.cancel(self._ordered.popitem()[1])
 
-    def __call__(self, number: int) -> Batch:
-        """Return the batch with this number, and ask for the ones that follow it."""
-        started = time.perf_counter()
+    def order_from(self, number: int) -> None:
+        """Ask for the batch with this number, and for some that follow it."""
         for ahead in range(number, number + _AHEAD * len(self._actors)):
             if ahead not in self._ordered:
                 self._ordered[ahead] = self._actors[ahead % len(self._actors)].batch.remote(ahead)
+
+    def __call__(self, number: int) -> Batch:
+        """Return the batch with this number, and ask for the ones that follow it."""
+        started = time.perf_counter()
+        self.order_from(number)
         try:
             ray.get(self._opening)
             batch = ray.get(self._ordered.pop(number))

@@ -13,6 +13,7 @@ from domains.readers.synthetic import draw
 from learning.experts.expert_set import ExpertSet
 from learning.training.checkpoints import load_tensors
 from orchestrator import Experiment, evaluate, export, predict, run, search
+from orchestrator.store.reader import USUAL
 from tests import tiny
 from tests.orchestrator.bundling import carry_on, export_quickly, last_weights
 
@@ -102,7 +103,7 @@ def test_evaluate_gives_the_runs_scores(project, tmp_path):
 def test_a_bundle_with_no_pixel_carries_on_as_the_whole_run_did(project, tmp_path):
     folder, domains, whole, first = project
     export_quickly(folder / "out", tmp_path / "bundle", first.run)
-    assert {path.stem for path in (tmp_path / "bundle/state").iterdir()} == {"carry", "usual"}
+    assert {path.name for path in (tmp_path / "bundle/state").iterdir()} == {"carry.json", USUAL}
     carried = carry_on(tmp_path / "bundle", domains[2:], tmp_path / "next")
     assert last_weights(tmp_path / "next", carried) == last_weights(folder / "out", whole)
     assert carried.matrix == [[None, None, whole.told[2]]]
@@ -174,7 +175,7 @@ def test_an_extended_expert_is_held_to_itself_and_a_users_state_is_not_handed_ou
     (result,) = run(tiny.experiment(tmp_path, method=method), tmp_path / "out")
     assert result.experts == [1, 2, 2]
     bundle = export_quickly(tmp_path / "out", tmp_path / "bundle")
-    assert {path.stem for path in (tmp_path / "bundle/state").iterdir()} == {"carry", "usual"}
+    assert {path.name for path in (tmp_path / "bundle/state").iterdir()} == {"carry.json", USUAL}
     experts = ExpertSet.read(load_tensors(bundle.weights))
     kernels = [name for name, value in experts.base.items() if value.dim() == 4]
     was, now, other = (

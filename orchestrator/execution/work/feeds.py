@@ -17,7 +17,7 @@ def training_feed(context: StageContext, stage: Training) -> Feed | None:
     """
     if stage.simulation is None:
         return None
-    return open_feed(
+    feed = open_feed(
         context,
         stage.simulation,
         seeds=Seeds(stage.seed, stage.position),
@@ -26,6 +26,9 @@ def training_feed(context: StageContext, stage: Training) -> Feed | None:
         size=stage.size,
         augment=stage.train.augment,
     )
+    if not stage.simulation.server:  # whose frames would be wasted, and slow, if the stage resumes
+        feed.order_from(0)  # to be rendered while the model is built
+    return feed
 
 
 def open_feed(context: StageContext, simulation: Simulation, **batching: Any) -> Feed:
