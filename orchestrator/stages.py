@@ -265,6 +265,8 @@ class Scan(Stage):
     pool: TrainingSet
     part: int
     parts: int
+    unlabelled: tuple[Unlabelled, ...] | None = field(default=None, metadata=WHEN_SET)
+    """For each domain of the pool."""
 
     def cost(self, count: Count) -> float:
         """One forward pass for each patch of its part, and a fixed overhead."""

@@ -1,8 +1,8 @@
 """Passes over a domain that learn nothing: scoring it, and scanning it for selection."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from itertools import batched, groupby
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import batched, chain, groupby, repeat
 
 import numpy as np
 import torch
@@ -11,13 +11,13 @@ from torch import Tensor
 
 from learning.batches.crops import pad
 from learning.batches.data import Batch, Example, Examples, Rows, stack
-from learning.evaluation.metrics import patch_scores
+from learning.evaluation.metrics import as_labelled, patch_scores
 from learning.evaluation.sliding import Slider, label_by_windows
 from learning.models.network import Network, labels_of
 
 # Enough to repay a CPU for casting the weights, and to keep a GPU busy.
 _PIXELS_A_BATCH = {"cpu": 2**17, "cuda": 2**21}
-_QUEUED = 32
+_QUEUED, _SCORED = 32, 256  # batches, and patches
 THRESHOLDS = np.arange(1, 20) / 20
 
 Labelled = Iterator[tuple[Tensor, NDArray[np.uint8]]]
@@ -46,8 +46,12 @@ def scan(
     examples: Examples,
     rows: Rows,
     progress: Callable[[int, int], None] = _no_progress,
+    unlabelled: Iterable[Sequence[int]] = (),
 ) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
-    """For n rows, the n×d mean encoder features and the n IoUs, from one pass of the model."""
+    """For n rows, the n×d mean encoder features and the n IoUs, from one pass of the model.
+
+    `unlabelled` has, for each row, the classes whose predictions count as its background.
+    """
     features: list[Tensor] = []
 
     def labelled() -> Labelled:
@@ -59,7 +63,9 @@ def scan(
 
     counts = _confusions(network, labelled(), len(rows), progress)
     # A few batches are queued before the first is read, so that a GPU never waits for the host.
-    scores = [patch_scores(torch.cat(some).cpu().numpy()) for some in batched(counts, _QUEUED)]
+    matrices = (each for some in batched(counts, _QUEUED) for each in torch.cat(some).cpu().numpy())
+    merged = map(as_labelled, matrices, chain(unlabelled, repeat(())))
+    scores = [patch_scores(some) for some in batched(merged, _SCORED)]
     return torch.cat(features).cpu().numpy(), np.concatenate(scores)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Protocol
 
 from domains import IGNORE
@@ -233,10 +234,8 @@ class RunBuilder:
         memory = self.planner.parts.code(self.method.memory, "memory")
         parts = self._scan_parts(k) if self.planner.parts.scans(memory) else 0
         common: dict[str, Any] = {"label": self._label(k), "pool": trained.pool}
-        scans = (
-            Scan(**common, blueprint=trained.blueprint, weights=trained, part=part, parts=parts)
-            for part in range(parts)
-        )
+        scan = partial(Scan, **common, blueprint=trained.blueprint, unlabelled=trained.unlabelled)
+        scans = (scan(weights=trained, part=part, parts=parts) for part in range(parts))
         stage = Select(
             **common,
             memory=memory,

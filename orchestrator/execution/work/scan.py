@@ -18,7 +18,9 @@ def run(stage: Scan, context: StageContext) -> dict[str, Any]:
     rows = np.array_split(np.concatenate(context.rows(stage.pool)), stage.parts)[stage.part]
     if len(rows):
         network = trained_network(context, stage.blueprint, stage.weights)
-        features, scores = scan(network, context.pool(stage.pool), rows, context.worker.progress)
+        pool, lacking = context.pool(stage.pool), stage.unlabelled
+        unlabelled = [lacking[domain] for domain in pool.domains_of(rows)] if lacking else []
+        features, scores = scan(network, pool, rows, context.worker.progress, unlabelled)
         table = pool_table(rows, features, scores)
         pq.write_table(table, context.out / POOL, compression="none", use_dictionary=False)
     return {"patches": len(rows)}

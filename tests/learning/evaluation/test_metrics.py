@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -86,6 +87,14 @@ def test_confusion_counts_each_labelled_pixel_once(classes, seed):
             if truth != 255:
                 expected[truth, guess] += 1
     assert np.array_equal(confusion(network, frames), expected)
+
+
+def test_a_scan_takes_a_class_that_was_not_labelled_for_no_error():
+    network, data = rig.network(3), rig.patches(2, 3)
+    data.masks[:] = 0
+    network.module.segmentation_head[0].bias.data[:] = torch.tensor([0.0, 1e3, 0.0])
+    _, scores = scan(network, data, np.arange(2), unlabelled=[(1,), (2,)])
+    assert scores.tolist() == [1, 0]
 
 
 def test_a_scan_gives_features_and_scores_in_one_pass_and_learns_nothing():

@@ -181,6 +181,13 @@ def test_the_domain_that_labels_add_to_changes_the_key_where_training_reads_it(c
     assert len(keys) == 3
 
 
+def test_a_scan_knows_what_each_domain_of_its_pool_did_not_label():
+    first, second, _ = tiny.experiment().document["domains"]
+    domains = [first | {"classes": ["building"]}, second | {"classes": ["road"]}]
+    run = planned(classes=["background", "building", "road"], domains=domains, method="er-pass")
+    assert [scan.unlabelled for scan in run.end.ranking.scans] == [((2,), (1,))]
+
+
 def test_the_rest_leaves_the_key_alone():
     resources = {"cpus": 2, "gpus": 0.5, "simulators": 3, "checkpoint_seconds": 1, "cache_gib": 1}
     renamed = {"domains__0__look": "suburb", "domains__0__name": "other", "name": "other"}
