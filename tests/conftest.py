@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import pytest
 from hypothesis import settings
@@ -8,6 +9,8 @@ os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 # ONNX Runtime would otherwise report to its makers, from the moment that it is imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.pop("RAY_ADDRESS", None)
+if not shutil.which("nvidia-smi"):  # Triton reads this when it is imported
+    os.environ["TRITON_INTERPRET"] = "1"
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")

@@ -27,12 +27,12 @@ _GRID = {
 _PATCHES = {"finetune": 688, "er": 416, "ewc": 496, "lwf": 568}
 ROWS = [*_PATCHES, "online", "grid", "fifth"]
 
-_GPU_MODELS = {
+GPU_MODELS = {
     "unet": {"arch": "unet", "encoder": "resnet34"},
     "deeplab": {"arch": "deeplabv3plus", "encoder": "resnet50", "weights": None},
 }
 GPU_ROWS = [
-    *(f"{model}-{way}" for model in _GPU_MODELS for way in ("finetune", "er-pass", "ewc", "lwf")),
+    *(f"{model}-{way}" for model in GPU_MODELS for way in ("finetune", "er-pass", "ewc", "lwf")),
     *("online", "grid", "unet-er"),
 ]
 
@@ -66,10 +66,10 @@ def gpu_experiment(
             "method.simulator.classes": [{c: CLASSES[0] for c in CITYSCAPES if c not in CLASSES}],
         }
         train = {**_online(8), "augment": ["crop", "flips"]}
-        return _document(domains, side, _GPU_MODELS["deeplab"], train, grid, precision)
+        return _document(domains, side, GPU_MODELS["deeplab"], train, grid, precision)
     model, method = row.split("-", 1)
     domains, train = _domains(data, 3, side, patches or 256), _offline(31 * length)
-    return _document(domains, side, _GPU_MODELS[model], train, _single(method), precision)
+    return _document(domains, side, GPU_MODELS[model], train, _single(method), precision)
 
 
 def write_domain(data: Path, look: str, side: int, patches: int) -> dict[str, str]:

@@ -3,14 +3,15 @@
 import gc
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache
+from contextlib import contextmanager, nullcontext
+from functools import cache, partial
 from typing import cast
 
 import torch
 from torch import Tensor
 
 from learning.gpu import CaptureError, memory
+from learning.gpu.shortcuts import Shortcuts, shortcuts_serve
 from learning.gpu.trials import relative_error, report, undone
 from learning.models.network import Network
 
@@ -41,6 +42,7 @@ class Graphed:
         self._repeats, self._eager_first = 0, _EAGER_FIRST
         self._graph: _Graph | None = None
         self._checks_left = _CHECKED
+        self._shortcuts = False
 
     @property
     def replaying(self) -> bool:
@@ -62,24 +64,29 @@ class Graphed:
             return self._capture(inputs)
         return self._function(*inputs)
 
+    def _as_recorded(self, *inputs: Hashable) -> Outputs:
+        with Shortcuts() if self._shortcuts else nullcontext():
+            return self._function(*inputs)
+
     def _capture(self, inputs: Sequence[Hashable]) -> Outputs:
         self._checks_left = _CHECKED
+        self._shortcuts = shortcuts_serve(partial(self._function, *inputs), self._network)
         memory.release()
         reserved = torch.cuda.memory_reserved()
         with _waits() as waits:
-            outputs = self._function(*inputs)
+            outputs = self._as_recorded(*inputs)
         if waits:
             self._give_up("it reads a value back from the GPU")
         elif torch.cuda.mem_get_info()[0] < _ROOM * (torch.cuda.memory_reserved() - reserved):
             self._give_up("the GPU has no room for it twice over")
         else:
-            self._graph = _Graph(self._function, self._network, inputs)
+            self._graph = _Graph(self._as_recorded, self._network, inputs)
         return outputs
 
     def _check(self, graph: "_Graph", inputs: Sequence[Hashable]) -> Outputs:
         with undone(self._network):
             replayed = graph(inputs)
-        eager = self._function(*inputs)
+        eager = self._as_recorded(*inputs)
         if relative_error(eager, eager) == 0:  # else float16 overflowed, which proves nothing
             self._checks_left -= 1
             if not (error := relative_error(replayed, eager)) <= _MOST_ERROR:

@@ -10,7 +10,7 @@ from learning.batches.crops import HostCrops
 from learning.batches.data import Batch, Chain, Seeds
 from learning.cpu.shortcuts import drop_shortcuts
 from learning.evaluation.inference import confusion, scan
-from learning.gpu import compiling, memory
+from learning.gpu import compiling, memory, shortcuts
 from learning.gpu.resident import DeviceCrops
 from learning.gpu.stepping import Compiling
 from learning.gpu.trials import relative_error, undone
@@ -191,6 +191,16 @@ def test_replayed_steps_are_the_eager_ones(settings, capsys):
     found, expected = trained(False, **settings), trained(True, **settings)
     assert (found[0].route, capsys.readouterr().err) == ("graph", "")
     assert_alike(found, expected, 0.02)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_steps_replayed_with_our_kernels_are_the_eager_ones(precision, capsys, monkeypatch):
+    monkeypatch.setattr(shortcuts, "_SIZES", range(2**30))
+    found, expected = (trained(plain, model={}, precision=precision) for plain in (False, True))
+    assert (found[0].route, capsys.readouterr().err) == ("graph", "")
+    assert found[0]._fast._graphed._shortcuts
+    assert_alike(found, expected, 0.05)
 
 
 @pytest.mark.gpu

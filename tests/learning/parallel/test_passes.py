@@ -17,6 +17,8 @@ from learning.memories import Memory, Reservoir
 from learning.memories.keep import Keep
 from learning.memories.refreshing import Refreshing
 from learning.models import network as networks
+from learning.parallel import Place
+from learning.parallel.group import from_first, join
 from learning.regularizers.ewc import EWC
 from learning.regularizers.lwf import LwF
 from learning.settings import Train
@@ -161,3 +163,19 @@ def test_the_workers_end_where_one_would(together, case):
     for other in others:
         assert all(map(torch.equal, other["weights"], first["weights"]))
         assert other["losses"] == pytest.approx(first["losses"])
+
+
+def work_through_nccl(rank, folder):
+    device = torch.device("cuda")
+    join(Place(rank, 1, 0, "127.0.0.1", f"{folder}/store", lambda value: value), device)
+    backend = from_first(str(torch.distributed.get_backend()))
+    torch.save((backend, outcome("lwf", device, True)["moved"]), folder / "found.pt")
+    torch.distributed.destroy_process_group()
+
+
+@pytest.mark.gpu
+def test_a_group_of_one_card_talks_through_nccl(tmp_path):
+    torch.multiprocessing.spawn(work_through_nccl, (tmp_path,))
+    backend, moved = torch.load(tmp_path / "found.pt")
+    assert backend == "nccl"
+    assert relative_error(moved, outcome("lwf", torch.device("cuda"), False)["moved"]) < 1e-9
