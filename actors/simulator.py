@@ -62,6 +62,8 @@ class Feed:
     def __call__(self, number: int) -> Batch:
         """Return the batch with this number, and ask for the ones that follow it."""
         started = time.perf_counter()
+        for passed in [each for each in self._ordered if each < number]:  # as when a stage resumes
+            ray.cancel(self._ordered.pop(passed))
         self.order_from(number)
         try:
             ray.get(self._opening)

@@ -21,6 +21,7 @@ from learning.models.network import Network
 
 _SIZES = range(2**19, 2**30)  # of maps that repay loading Triton, and that 32 bits can index
 _TRIED = (2, 90, 100, 32)  # count, height, width and channels, which are among those sizes
+_CHANNELS = 16  # Triton reads several values at once only from rows of a multiple of this
 _MOST_ERROR = 0.02
 
 
@@ -29,49 +30,38 @@ class Shortcuts(TorchFunctionMode):
 
     def __init__(self) -> None:
         self.kinds: set[torch.dtype] = set()
-        self._unwritten: tuple[Tensor, Callable[[bool], None]] | None = None
-        offered: dict[str, tuple[Callable, Callable[..., Tensor | None]]] = {
-            "batch-norm": (functional.batch_norm, self._batch_norm),
-            "depthwise": (functional.conv2d, _conv2d),
-            "resizing": (functional.interpolate, _interpolate),
-        }
-        self._faster = dict(pair for name, pair in offered.items() if name not in LEFT_OUT)
+        self._normalised: Tensor | None = None
+        self._faster = dict(pair for name, pair in _KERNELS.items() if name not in LEFT_OUT)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if self._unwritten:
-            (out, write), self._unwritten = self._unwritten, None
-            rectifies = func is functional.relu and args[0] is out and bool(kwargs["inplace"])
-            write(rectifies)
-            if rectifies:
-                return out
+        kwargs, last, self._normalised = kwargs or {}, self._normalised, None
+        if func is functional.relu and args[0] is last and kwargs["inplace"]:
+            from learning.gpu.kernels.batch_norm import rectify
+
+            return rectify(last)
         faster = self._faster.get(func)
         found = faster(*args, **kwargs) if faster and args and _suits(args[0]) else None
         if found is None:
             return func(*args, **kwargs)
         self.kinds.add(found.dtype)
+        self._normalised = found if faster is _batch_norm else None
         return found
-
-    def __exit__(self, *error: Any) -> None:
-        super().__exit__(*error)
-        if self._unwritten:
-            self._unwritten[1](False)
-
-    def _batch_norm(self, maps: Tensor, *running: Any, training: bool, **rest: Any) -> Any:
-        """Its output is written at the next call, when it is known whether that is a ReLU."""
-        tensors = *running, rest["weight"], rest["bias"]
-        usual = all(each is not None and each.dtype == torch.float32 for each in tensors)
-        if not (training and usual and maps.requires_grad and torch.is_grad_enabled()):
-            return None
-        from learning.gpu.kernels.batch_norm import batch_norm
-
-        self._unwritten = batch_norm(maps, *running, **rest)
-        return self._unwritten[0]
 
 
 def _suits(maps: Tensor) -> bool:
     narrow = maps.dtype in (torch.bfloat16, torch.float16) and maps.numel() in _SIZES
     return narrow and maps.is_contiguous(memory_format=torch.channels_last)
+
+
+def _batch_norm(maps: Tensor, *running: Any, training: bool, **rest: Any) -> Tensor | None:
+    tensors = *running, rest["weight"], rest["bias"]
+    usual = all(each is not None and each.dtype == torch.float32 for each in tensors)
+    learns = training and maps.requires_grad and torch.is_grad_enabled()
+    if usual and learns and maps.shape[1] % _CHANNELS == 0:
+        from learning.gpu.kernels.batch_norm import batch_norm
+
+        return batch_norm(maps, *running, **rest)
+    return None
 
 
 def _conv2d(maps: Tensor, *given: Any, **named: Any) -> Tensor | None:
@@ -80,6 +70,7 @@ def _conv2d(maps: Tensor, *given: Any, **named: Any) -> Tensor | None:
             padding == (down, down) == (across, across) != (1, 1)
             and kernel.shape == (groups, 1, 3, 3)
             and groups == maps.shape[1]
+            and groups % _CHANNELS == 0
         ):
             from learning.gpu.kernels.depthwise import depthwise
 
@@ -90,6 +81,13 @@ def _conv2d(maps: Tensor, *given: Any, **named: Any) -> Tensor | None:
 def _interpolate(maps: Tensor, *, mode: str, **options: Any) -> Tensor | None:
     plain = mode in ("nearest", "bilinear") and not options["antialias"]
     return resize(maps, mode, options) if plain else None
+
+
+_KERNELS: dict[str, tuple[Callable, Callable[..., Tensor | None]]] = {
+    "batch-norm": (functional.batch_norm, _batch_norm),
+    "depthwise": (functional.conv2d, _conv2d),
+    "resizing": (functional.interpolate, _interpolate),
+}
 
 
 def shortcuts_serve(a_pass: Callable[[], object], network: Network) -> bool:

@@ -1,10 +1,9 @@
-"""Batch norm in training, with the ReLU that follows it, in eight passes over the maps.
+"""Batch norm in training, whose backward pass also does that of a ReLU which follows it.
 
 With d = x − mean, s = weight / deviation, and g the gradient that the ReLU lets through:
 y = s·d + bias, and ∂x = s·(g − mean(g) − d·mean(g·d) / deviation²).
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -25,11 +24,8 @@ def batch_norm(
     bias: Tensor,
     momentum: float,
     eps: float,
-) -> tuple[Tensor, Callable[[bool], None]]:
-    """Update the running means and variances, and return the output before it has been written.
-
-    The function that comes with it writes it, and is told whether to apply a ReLU.
-    """
+) -> Tensor:
+    """Normalise channels-last maps, and update the running means and variances."""
     channels = len(weight)
     statistics = weight.new_empty(2, channels)  # the mean, and 1 / deviation
     sums = _sums(maps, None, statistics, weight, bias, False)
@@ -37,20 +33,23 @@ def batch_norm(
     _finish[channels,](
         maps, sums, statistics, means, variances, parts, pixels, float(momentum), eps
     )
-    out = _Normalised.apply(maps, statistics, weight, bias)
+    return _Normalised.apply(maps, statistics, weight, bias)
 
-    def write(rectified: bool) -> None:
-        out.grad_fn.rectified = rectified
-        _launch(_apply, maps, None, statistics, weight, bias, rectified, out, None)
 
-    return out, write
+def rectify(normalised: Any) -> Tensor:
+    """An in-place ReLU of what `batch_norm` returned, and nothing else has yet read."""
+    normalised.grad_fn.rectified = True
+    normalised.detach().relu_()
+    return normalised
 
 
 class _Normalised(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, maps: Tensor, *per_channel: Tensor) -> Tensor:
         ctx.save_for_backward(maps, *per_channel)
-        return torch.empty_like(maps)
+        ctx.rectified, out = False, torch.empty_like(maps)
+        _launch(_apply, maps, None, *per_channel, False, out, None)
+        return out
 
     @staticmethod
     @torch.autograd.function.once_differentiable
@@ -183,11 +182,8 @@ def _apply(
     for row in range(tl.program_id(1) * ROWS, rows, tl.num_programs(1) * ROWS):
         at, inside = tile(row, rows, width)
         d = tl.load(maps + at, inside).to(tl.float32) - mean
-        y = scale * d + shift
-        cut = rectified & (y <= 0)
-        if outer is None:
-            result = tl.where(cut, 0.0, y)
-        else:
-            g = tl.where(cut, 0.0, tl.load(outer + at, inside).to(tl.float32))
+        result = scale * d + shift
+        if outer is not None:
+            g = tl.where(rectified & (result <= 0), 0.0, tl.load(outer + at, inside).to(tl.float32))
             result = scale * (g - mean_g - d * slope)
         tl.store(out + at, result, inside)

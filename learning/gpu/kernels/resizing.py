@@ -33,8 +33,6 @@ class _Bilinear(torch.autograd.Function):
 
 def _shares(like: Tensor, shape: torch.Size, axis: int, options: dict[str, Any]) -> Tensor:
     """Each input's share in each output along one axis, found by resizing single lines."""
-    side = shape[axis]
-    lines = torch.eye(side, device=like.device)[None, :, :, None]
-    lines = (lines if axis == 2 else lines.mT).expand(1, side, *shape[2:])
-    spread = functional.interpolate(lines, mode="bilinear", **options)[0]
-    return (spread[:, :, 0] if axis == 2 else spread[:, 0]).to(like.dtype)
+    own = {key: x[axis - 2] if isinstance(x, tuple | list) else x for key, x in options.items()}
+    lines = torch.eye(shape[axis], device=like.device)[None]
+    return functional.interpolate(lines, mode="linear", **own)[0].to(like.dtype)

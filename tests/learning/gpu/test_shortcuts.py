@@ -19,7 +19,7 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 # Triton's interpreter has no bfloat16. Each type comes with twice its rounding error.
 KINDS = {torch.float16: 1e-3} | ({torch.bfloat16: 8e-3} if DEVICE == "cuda" else {})
 SHAPES = st.tuples(
-    st.integers(2, 3), st.sampled_from([2, 16, 48, 130]), st.integers(2, 6), st.integers(2, 6)
+    st.integers(2, 3), st.sampled_from([16, 32, 48, 80]), st.integers(2, 6), st.integers(2, 6)
 )
 LARGE = [(8, 16, 256, 256), (8, 2048, 32, 32), (3, 48, 125, 131)]
 few = settings(max_examples=6)
@@ -118,6 +118,17 @@ def test_a_value_that_is_no_number_is_not_hidden_by_the_relu():
     with shortcuts.Shortcuts():
         out = normalised(16, nn.ReLU(inplace=True)).to(DEVICE)(maps.requires_grad_())
     assert out.isnan().all((0, 2, 3)).tolist() == [channel == 3 for channel in range(16)]
+
+
+def test_code_that_torch_does_not_announce_reads_the_normalised_maps():
+    """As TorchScript and C++ extensions do."""
+
+    class Unannounced(nn.Module):
+        def forward(self, maps):
+            with torch._C.DisableTorchFunction():
+                return maps.tanh()
+
+    assert_as_torch(normalised(16, Unannounced()), (2, 16, 4, 4), "Tanh")
 
 
 def test_frozen_batch_norm_is_left_to_torch():
