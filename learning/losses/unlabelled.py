@@ -26,4 +26,6 @@ def as_background(logits: Tensor, unlabelled: Tensor) -> Tensor:
     """
     hidden = unlabelled[:, 1:, None, None]
     rest = torch.cat([logits[:, :1], logits[:, 1:].masked_fill(~hidden, NEVER)], 1)
-    return torch.cat([rest.logsumexp(1, keepdim=True), logits[:, 1:].masked_fill(hidden, NEVER)], 1)
+    # This is `logsumexp`, whose kernel for CPUs is slow where exponentials underflow.
+    first = rest[:, :1] - rest.log_softmax(1)[:, :1]
+    return torch.cat([first, logits[:, 1:].masked_fill(hidden, NEVER)], 1)
