@@ -17,7 +17,7 @@ from domains.code import Captured, is_own
 from domains.errors import suggest
 from domains.schema import Settings, when_set
 
-LOSSES = ("cross-entropy", "dice", "focal", "jaccard", "lovasz", "tversky")
+LOSSES = ("cross-entropy", "class-balanced", "dice", "focal", "jaccard", "lovasz", "tversky")
 Augmentation = Literal["flips", "turns", "color", "scale", "crop"]
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 

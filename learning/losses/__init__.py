@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from domains import IGNORE
 from learning.losses.own import own_loss
+from learning.models.network import for_each_class
 from learning.settings import Train
 
 _FROM_SMP = {
@@ -18,6 +19,7 @@ _FROM_SMP = {
     "lovasz": smp.losses.LovaszLoss,
     "tversky": smp.losses.TverskyLoss,
 }
+_FEW_PIXELS = 16  # are added to a class's count, so that a stray pixel does not weigh as a class
 Loss = Callable[[Tensor, Tensor], Tensor]
 
 
@@ -27,6 +29,8 @@ def make_loss(train: Train, classes: int, device: torch.device) -> Loss:
     def term(name: str) -> Loss:
         if train.code and name in train.code:
             return own_loss(train.code[name], classes, device)
+        if name == "class-balanced":
+            return _class_balanced
         return _cross_entropy(train, device) if name == "cross-entropy" else _smp(name, classes)
 
     terms = [(weight, term(name)) for name, weight in train.loss.items()]
@@ -55,6 +59,16 @@ def _cross_entropy(train: Train, device: torch.device) -> Loss:
         return (pixels * weight).sum() / weight.sum().clamp_min(1e-12)
 
     return loss
+
+
+def _class_balanced(logits: Tensor, labels: Tensor) -> Tensor:
+    """The sum of each class's mean cross-entropy, bar the first's, over the count of classes."""
+    logits = for_each_class(logits)
+    pixels = functional.cross_entropy(logits, labels, ignore_index=IGNORE, reduction="none")
+    counts = logits.new_zeros(IGNORE + 1).index_add(
+        0, labels.flatten(), torch.ones_like(pixels).flatten()
+    )
+    return (pixels * (labels != 0) / (counts[labels] + _FEW_PIXELS)).sum() / logits.shape[1]
 
 
 def _smp(name: str, classes: int) -> Loss:

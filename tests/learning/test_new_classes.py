@@ -18,7 +18,7 @@ from learning.models.network import Network, labels_of
 from learning.regularizers.mib import MiB
 from learning.regularizers.plop import PLOP
 from learning.regularizers.relabel import Relabel
-from learning.settings import Model, ModelSpec, Train
+from learning.settings import LOSSES, Model, ModelSpec, Train
 from tests import tiny
 
 CPU, RNG = torch.device("cpu"), np.random.default_rng
@@ -73,7 +73,7 @@ def test_the_loss_is_that_of_the_background_or_any_unlabelled_class(seed):
     torch.testing.assert_close(found, torch.stack(terms).mean())
 
 
-@pytest.mark.parametrize("name", ["cross-entropy", "dice", "focal", "jaccard", "lovasz", "tversky"])
+@pytest.mark.parametrize("name", LOSSES)
 def test_no_loss_pushes_a_background_pixel_away_from_an_unlabelled_class(name):
     torch.manual_seed(0)
     logits, labels = torch.randn(2, 3, 8, 8, requires_grad=True), 2 * torch.randint(2, (2, 8, 8))
@@ -81,6 +81,18 @@ def test_no_loss_pushes_a_background_pixel_away_from_an_unlabelled_class(name):
     (slope,) = torch.autograd.grad(make_loss(Train(loss=name), 3, CPU)(merged, labels), logits)
     assert slope.isfinite().all()
     assert (slope[:, 1][labels == 0] <= 1e-9).all()
+
+
+@pytest.mark.parametrize(("classes", "outputs"), [(2, 1), (4, 4)])
+def test_the_class_balanced_loss_weighs_each_class_but_the_first_alike(classes, outputs):
+    torch.manual_seed(0)
+    logits, labels = torch.randn(2, outputs, 8, 8), torch.randint(classes, (2, 8, 8))
+    labels[:, 0] = 255
+    logs = two_sided(logits).log_softmax(1)
+    means = [-logs[:, c][labels == c].sum() / ((labels == c).sum() + 16) for c in range(1, classes)]
+    loss = make_loss(Train(loss="class-balanced"), classes, CPU)
+    torch.testing.assert_close(loss(logits, labels), sum(means) / classes)
+    assert loss(logits, torch.full_like(labels, 255)) == 0
 
 
 def test_a_class_that_a_split_did_not_label_counts_as_its_background():
@@ -182,7 +194,9 @@ def test_relabel():
     for c in filled.unique().tolist():
         truth = filled == c
         expected += 1 - 2 * p[:, c][truth].sum() / (p[:, c].sum() + truth.sum())
-    for c in (1, 3):
-        expected -= p[:, c][labels == c].log().sum() / ((labels == c).sum() + 16)
-    found = penalty.loss(lambda *_: 0, logits, labels, penalty.targets(images), unlabelled)
-    assert found.item() == pytest.approx(expected.item() / 4, rel=1e-2)
+        if c:
+            expected -= p[:, c][truth].log().sum() / (truth.sum() + 16)
+    expected = expected / 4 - p.gather(1, filled[:, None]).log().mean()
+    loss = make_loss(Train(), 4, CPU)
+    found = penalty.loss(loss, logits, labels, penalty.targets(images), unlabelled)
+    assert found.item() == pytest.approx(expected.item(), rel=1e-3)
