@@ -9,11 +9,19 @@ import numpy as np
 from learning.batches.data import Rows, halved_pool
 from learning.memories import Candidates, Memory, Past
 
-_MOST_REPLAYED = Fraction(5, 8)
-
 
 class Balanced(Memory):
     """Keeps a uniform sample of each domain. Override `order` to choose in another way."""
+
+    _most_replayed = Fraction(5, 8)
+
+    def __init__(self, most_replayed: float | None = None) -> None:
+        """`most_replayed` is the largest share of an offline batch that old patches may fill."""
+        if most_replayed is None:
+            return
+        if not (isinstance(most_replayed, float) and 0 < most_replayed < 1):
+            raise ValueError(f"most_replayed must be above 0 and below 1, not {most_replayed!r}")
+        self._most_replayed = Fraction(str(most_replayed)).limit_denominator(10**6)
 
     def order(self, pool: Candidates, new: Rows, rng: np.random.Generator) -> Rows:
         """The newest domain's candidates, best first."""
@@ -34,10 +42,10 @@ class Balanced(Memory):
     def epoch(
         self, new: Rows, kept: Rows, batch_size: int, rng: np.random.Generator, past: Past
     ) -> Sequence[Sequence[Rows]]:
-        """Plan one batch a step, of which k old domains fill k/(k + 1), and at most 5/8."""
+        """Plan one batch a step, of which k old domains fill k/(k + 1), up to `most_replayed`."""
         kept = np.sort(kept)
         old = [rows for rows in np.split(kept, np.searchsorted(kept, past.starts)) if len(rows)]
-        share = min(Fraction(len(old), len(old) + 1), _MOST_REPLAYED)
+        share = min(Fraction(len(old), len(old) + 1), self._most_replayed)
         # No longer than one pass over the new domain, nor than ER-PASS's epoch at ratio 0.5.
         halving = halved_pool(past.sizes)
         steps = math.ceil(min(len(new) / (1 - share), Fraction(halving)) / batch_size)

@@ -158,7 +158,9 @@ class Config(Settings):
             names = " or ".join(repr(name) for name, part in BUILT_IN.items() if part.online)
             raise ValueError(f"method: '{memory.name}' needs whole domains. Online, use {names}.")
         elif memory and memory.name in BUILT_IN and memory.options:
-            raise ValueError(f"method.memory.options: '{memory.name}' has none. Remove them.")
+            raise ValueError(
+                f"method.memory.options: '{memory.name}' has none online. Remove them."
+            )
         elif memory and memory.bytes is not None:
             raise ValueError("method.memory.bytes: a stream's frames are kept whole. Give `size`.")
         elif memory and memory.size is None:

@@ -92,6 +92,20 @@ def test_an_epoch_is_balanced_and_never_longer_than_er_passes(sizes, batch, each
         assert np.ptp(times[own]) <= 1
 
 
+@pytest.mark.parametrize(("most", "replayed", "steps"), [(0.25, 2, 10), (0.75, 4, 15)])
+def test_the_share_of_old_patches_in_a_batch_can_be_lowered(most, replayed, steps):
+    kept, new, past = np.arange(5), np.arange(200, 260), Past(np.array([0, 200]), [200, 60])
+    epoch = Keep(most_replayed=most).epoch(new, kept, 8, RNG(0), past)
+    assert [np.isin(rows, kept).sum() for (rows,) in epoch] == [replayed] * steps
+    assert np.isin(new, epoch).all()
+
+
+@pytest.mark.parametrize("most", [0.0, 1.0, 25, "half"])
+def test_a_share_that_leaves_no_old_or_no_new_patch_is_refused(most):
+    with pytest.raises(ValueError, match="most_replayed must be above 0 and below 1"):
+        Keep(most_replayed=most)
+
+
 def test_a_small_domain_after_a_large_one_has_a_short_epoch():
     past = Past(np.array([0, 10**6]), [10**6, 40])
     assert len(Keep().epoch(np.arange(40) + 10**6, np.arange(9), 8, RNG(0), past)) == 10
