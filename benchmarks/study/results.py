@@ -1,4 +1,4 @@
-"""Runs the grids of grids.py, and writes the parts of docs/results.md from what they scored.
+"""Runs grids.py and classes.py, and writes the parts of docs/results.md from what they scored.
 
 python benchmarks/study/results.py runs/study [PART ...]
 """
@@ -6,10 +6,11 @@ python benchmarks/study/results.py runs/study [PART ...]
 import sys
 import tempfile
 from collections import defaultdict
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from statistics import fmean, stdev
 
+import classes
 import grids
 import jinja2
 import numpy as np
@@ -100,7 +101,7 @@ def unseen(out: Path, runs: Runs) -> list[float]:
 def render(part: str, out: Path) -> str:
     """Run a part's grids, and return its text. Defaults are judged on validation splits."""
     runs: dict[str, dict[str, Runs]] = defaultdict(lambda: defaultdict(list))
-    for grid in grids.parts()[part]:
+    for grid in grids.parts().get(part, []):
         for result in run(grids.experiment(grid, "val" if part == "defaults" else "test"), out):
             runs[grid[0]][name_of(result)].append(result)
     if part == "replay":
@@ -114,13 +115,15 @@ def render(part: str, out: Path) -> str:
     return pages.get_template(f"{part}.md.jinja").render(
         runs={name: dict(settings) for name, settings in runs.items()},
         unseen=partial(unseen, out),
+        measure=cache(partial(classes.measure, out)),
+        protocols=list(classes.protocols()),
         **{each.__name__: each for each in (grids, spread, row, gap, verdict, told, routed)},
     )
 
 
 def main(out: Path, *parts: str) -> None:
     page = DOCS / "results.md"
-    for part in parts or grids.parts():
+    for part in parts or [*grids.parts(), "classes"]:
         text, start, end = render(part, out), f"<!-- {part} -->\n", f"<!-- /{part} -->"
         before, rest = page.read_text(encoding="utf-8").split(start)
         page.write_text(before + start + text + rest[rest.index(end) :], encoding="utf-8")
