@@ -72,9 +72,7 @@ BUILT_IN = {
         from_weights=True,
     ),
     "plop": BuiltIn("regularizer", "learning.regularizers.plop:PLOP", from_weights=True),
-    "relabel": BuiltIn(
-        "regularizer", "learning.regularizers.relabel:Relabel", version=2, from_weights=True
-    ),
+    "relabel": BuiltIn("regularizer", "learning.regularizers.relabel:Relabel", from_weights=True),
     "carla": BuiltIn(
         "simulator", "domains.simulators.carla:Carla", options=CarlaOptions, external=True
     ),
