@@ -241,9 +241,11 @@ class Train(Settings):
         return dict(sorted(named.items()))
 
     @model_validator(mode="after")
-    def _weights_need_cross_entropy(self) -> Self:
+    def _settings_agree(self) -> Self:
         if self.class_weights is not None and "cross-entropy" not in self.loss:
             raise ValueError("class_weights apply to cross-entropy: add it to `loss`")
+        if self.loss.keys() == {"class-balanced"}:
+            raise ValueError("class-balanced alone never learns the first class: add cross-entropy")
         if self.freeze == "encoder" and self.encoder_lr:
             raise ValueError("a frozen encoder has no rate: remove `encoder_lr`")
         return self

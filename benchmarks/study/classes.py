@@ -35,6 +35,7 @@ METHODS: dict[str, tuple[str, Document]] = {
     "naive": ("finetune", {"unlabelled": "background"}),
     "mib": ("mib", {}),
     "plop": ("plop", {}),
+    "mib, three terms": ("mib", THREE_TERMS),
     "relabel": ("relabel", THREE_TERMS),
     "relabel+keep": ("relabel+keep", THREE_TERMS),
     "joint": ("joint", THREE_TERMS),

@@ -6,7 +6,7 @@ import torch
 from domains.code import Code
 from learning.batches.data import Arrays
 from learning.models.network import Network
-from learning.settings import Model, ModelSpec
+from learning.settings import Model, ModelSpec, Train
 from tests.shared import ROOT
 from tests.tiny import MODEL
 
@@ -57,3 +57,8 @@ def same_weights(first, second):
 
 def ignore(*_):
     pass
+
+
+def only_loss(name):
+    """Settings with this one term, even if it may not stand alone."""
+    return Train().model_copy(update={"loss": {name: 1.0}})

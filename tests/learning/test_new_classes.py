@@ -20,6 +20,7 @@ from learning.regularizers.plop import PLOP
 from learning.regularizers.relabel import Relabel
 from learning.settings import LOSSES, Model, ModelSpec, Train
 from tests import tiny
+from tests.learning import rig
 
 CPU, RNG = torch.device("cpu"), np.random.default_rng
 
@@ -78,7 +79,7 @@ def test_no_loss_pushes_a_background_pixel_away_from_an_unlabelled_class(name):
     torch.manual_seed(0)
     logits, labels = torch.randn(2, 3, 8, 8, requires_grad=True), 2 * torch.randint(2, (2, 8, 8))
     merged = as_background(logits, torch.tensor([[False, True, False]] * 2))
-    (slope,) = torch.autograd.grad(make_loss(Train(loss=name), 3, CPU)(merged, labels), logits)
+    (slope,) = torch.autograd.grad(make_loss(rig.only_loss(name), 3, CPU)(merged, labels), logits)
     assert slope.isfinite().all()
     assert (slope[:, 1][labels == 0] <= 1e-9).all()
 
@@ -90,7 +91,7 @@ def test_the_class_balanced_loss_weighs_each_class_but_the_first_alike(classes, 
     labels[:, 0] = 255
     logs = two_sided(logits).log_softmax(1)
     means = [-logs[:, c][labels == c].sum() / ((labels == c).sum() + 16) for c in range(1, classes)]
-    loss = make_loss(Train(loss="class-balanced"), classes, CPU)
+    loss = make_loss(rig.only_loss("class-balanced"), classes, CPU)
     torch.testing.assert_close(loss(logits, labels), sum(means) / classes)
     assert loss(logits, torch.full_like(labels, 255)) == 0
 
@@ -200,3 +201,8 @@ def test_relabel():
     loss = make_loss(Train(), 4, CPU)
     found = penalty.loss(loss, logits, labels, penalty.targets(images), unlabelled)
     assert found.item() == pytest.approx(expected.item(), rel=1e-3)
+
+
+def test_the_class_balanced_loss_is_refused_alone():
+    with pytest.raises(ValueError, match="never learns the first class"):
+        Train(loss="class-balanced")

@@ -122,7 +122,7 @@ def test_divergence_is_an_error():
 @pytest.mark.parametrize("classes", [2, 4])
 @pytest.mark.parametrize("name", LOSSES)
 def test_no_loss_reads_ignored_pixels(name, classes):
-    loss = make_loss(Train(loss=name), classes, rig.CPU)
+    loss = make_loss(rig.only_loss(name), classes, rig.CPU)
     torch.manual_seed(0)
     logits = torch.randn(2, 1 if classes == 2 else classes, 6, 6, requires_grad=True)
     labels = torch.randint(classes, (2, 6, 6))
