@@ -9,6 +9,8 @@ os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 # ONNX Runtime would otherwise report to its makers, from the moment that it is imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.pop("RAY_ADDRESS", None)
+# A mirror's setting may be years, which can overflow the wait for a connection in httpcore2 2.19.
+os.environ["HF_HUB_ETAG_TIMEOUT"] = str(min(int(os.getenv("HF_HUB_ETAG_TIMEOUT") or 10), 3600))
 if not shutil.which("nvidia-smi"):  # Triton reads this when it is imported
     os.environ["TRITON_INTERPRET"] = "1"
 
