@@ -1,4 +1,4 @@
-"""One training step on a GPU, by each of its routes. Prints the table in docs/speed.md.
+"""One training step on a GPU, by each of its routes. Prints a Markdown table.
 
     python -m benchmarks.training.gpu_steps [--routes graph kernels] [--profile]
     python -m benchmarks.training.gpu_steps --device cpu --side 32 --steps 1    # a rehearsal

@@ -181,6 +181,11 @@ def test_the_domain_that_labels_add_to_changes_the_key_where_training_reads_it(c
     assert len(keys) == 3
 
 
+def test_the_share_of_a_batch_that_keep_replays_changes_the_key():
+    lowered = cells(method="keep", method__memory__options={"most_replayed": 0.25})
+    assert lowered[-1] != cells(method="keep")[-1]
+
+
 def test_a_scan_knows_what_each_domain_of_its_pool_did_not_label():
     first, second, _ = tiny.experiment().document["domains"]
     domains = [first | {"classes": ["building"]}, second | {"classes": ["road"]}]
