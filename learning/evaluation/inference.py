@@ -28,16 +28,35 @@ def _no_progress(done: int, total: int) -> None:
     pass
 
 
-@torch.no_grad()
 def confusion(
     network: Network, examples: Examples, progress: Callable[[int, int], None] = _no_progress
 ) -> NDArray[np.int64]:
     """The confusion matrix of pixels over all examples: truth in rows, prediction in columns."""
+    return confusion_and_predictions(network, examples, (), progress)[0]
+
+
+@torch.no_grad()
+def confusion_and_predictions(
+    network: Network, examples: Examples, rows: Sequence[int], progress: Callable[[int, int], None]
+) -> tuple[NDArray[np.int64], list[NDArray[np.uint8]]]:
+    """`confusion`, and from the same pass, the predicted classes of these few rows."""
+    kept: dict[int, Tensor] = {}
+
+    def labelled() -> Labelled:
+        first = 0
+        for labels, masks in _labelled(network, map(examples.__getitem__, range(len(examples)))):
+            kept.update({row: labels[row - first] for row in rows if 0 <= row - first < len(masks)})
+            first += len(masks)
+            yield labels, masks
+
     total = torch.zeros(network.classes, network.classes, dtype=torch.long, device=network.device)
-    labelled = _labelled(network, (examples[row] for row in range(len(examples))))
-    for counts in _confusions(network, labelled, len(examples), progress):
+    for counts in _confusions(network, labelled(), len(examples), progress):
         total += counts.sum(0)
-    return total.cpu().numpy()
+    return total.cpu().numpy(), [_unpadded(kept[row], examples[row][1].shape) for row in rows]
+
+
+def _unpadded(labels: Tensor, shape: tuple[int, ...]) -> NDArray[np.uint8]:
+    return labels[: shape[0], : shape[1]].byte().cpu().numpy()
 
 
 @torch.no_grad()
@@ -86,9 +105,8 @@ def predictions(network: Network, examples: Iterable[Example]) -> Iterator[NDArr
             yield example
 
     for labels, _ in _labelled(network, noted()):
-        for each in labels.byte().cpu().numpy():
-            height, width = shapes.popleft()
-            yield each[:height, :width]
+        for each in labels.byte().cpu():
+            yield _unpadded(each, shapes.popleft())
 
 
 @torch.no_grad()

@@ -9,7 +9,7 @@ from PIL import Image
 
 from domains import IGNORE
 from learning.batches.data import Examples
-from learning.evaluation.inference import confusion, predict
+from learning.evaluation.inference import confusion_and_predictions, predict
 from learning.evaluation.metrics import as_labelled, left_out
 from learning.experts.expert_set import ExpertSet
 from learning.experts.scoring import View, score_routed
@@ -31,7 +31,7 @@ def run(stage: Evaluate, context: StageContext) -> dict[str, Any]:
     """
     network_of = partial(trained_network, context, stage.blueprint, stage.weights)
     examples = context.examples(stage.domain)
-    row, expert, facts = _most_varied(examples), None, {}
+    row, facts = _most_varied(examples), {}
     if stage.zooms and stage.views:
         experts = ExpertSet.read(load_tensors(context.folder(stage.weights) / WEIGHTS))
         assert experts
@@ -41,6 +41,7 @@ def run(stage: Evaluate, context: StageContext) -> dict[str, Any]:
             experts.router, network_of, examples, views, stage.zooms, stage.own
         )
         expert = choices[views[stage.zooms[0]].scenes[row]].expert
+        preview = predict(network_of(expert), examples[row])
         known = Counter(choice.domain for choice in choices if not choice.novel)
         facts = {
             "told": told if told is None else told.tolist(),
@@ -48,8 +49,9 @@ def run(stage: Evaluate, context: StageContext) -> dict[str, Any]:
             "novel": len(choices) - known.total(),
         }
     else:
-        counts = confusion(network_of(None), examples, context.worker.progress)
-    Image.fromarray(predict(network_of(expert), examples[row])).save(context.out / "preview.png")
+        progress = context.worker.progress
+        counts, (preview,) = confusion_and_predictions(network_of(None), examples, [row], progress)
+    Image.fromarray(preview).save(context.out / "preview.png")
     if absent := left_out(counts, stage.unlabelled or ()):
         counts, facts = as_labelled(counts, absent), facts | {"unlabelled": absent}
     return {"confusion": counts.tolist(), "preview_row": row, **facts}

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from learning.batches.data import Arrays
-from learning.evaluation.inference import confusion, predict, scan
+from learning.evaluation.inference import confusion, confusion_and_predictions, predict, scan
 from learning.evaluation.metrics import is_scorable, patch_scores, score, summarise
 from tests.learning import rig
 
@@ -87,6 +87,9 @@ def test_confusion_counts_each_labelled_pixel_once(classes, seed):
             if truth != 255:
                 expected[truth, guess] += 1
     assert np.array_equal(confusion(network, frames), expected)
+    frames.insert(1, (255 - frames[0][0], frames[0][1]))  # which shares a batch with the first
+    _, shown = confusion_and_predictions(network, frames, [3, 1], lambda done, total: None)
+    assert all(map(np.array_equal, shown, [predict(network, frames[row]) for row in (3, 1)]))
 
 
 def test_a_scan_takes_a_class_that_was_not_labelled_for_no_error():
