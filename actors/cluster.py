@@ -35,6 +35,9 @@ _PRIVATE = {
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
 }
+# The autoscaler's and the dashboard's programs, which `ray.init` always starts. A private Ray has
+# no use for them, and they hold 140 MiB and delay its end by a second.
+_UNUSED = "/monitor.py", "/dashboard.py"
 
 _private = False
 
@@ -115,6 +118,11 @@ def _start(stack: ExitStack) -> None:
             # Workers need the user's model cache and storage credentials.
             runtime_env={"env_vars": {"HOME": real_home}},
         )
+    for child, words in _started_with(home):
+        if any(word.endswith(_UNUSED) for word in words):
+            with suppress(psutil.Error):
+                child.kill()
+                child.wait()
     _private = True
     stack.callback(_forget)
 
@@ -174,16 +182,23 @@ def _check_is_node(address: str, port: int) -> None:
     )
 
 
+def _started_with(home: Path) -> Iterator[tuple[psutil.Process, list[str]]]:
+    """This process's children that were started with this `home`, and their command lines."""
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            if any(str(home) in word for word in child.cmdline()):
+                yield child, child.cmdline()
+
+
 def _stop(home: Path) -> None:
     """Shut Ray down, and kill this process's children that were started with this `home`.
 
     Ray's shutdown misses workers in the middle of a call, and a start that was interrupted.
     """
     started = []
-    for child in psutil.Process().children():
+    for child, _ in _started_with(home):
         with suppress(psutil.Error):
-            if any(str(home) in word for word in child.cmdline()):
-                started += [child, *child.children(recursive=True)]
+            started += [child, *child.children(recursive=True)]
     try:
         ray.shutdown()
     finally:
