@@ -21,8 +21,8 @@ from domains.errors import RunError
 # time, and fault every page in anew.
 ALLOCATOR = {
     "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # asks for transparent huge pages
+    "MALLOC_ARENA_MAX": "1",  # else what one thread has freed is of no use to another
     "MALLOC_MMAP_THRESHOLD_": str(2**25),
-    "MALLOC_TOP_PAD_": str(2**26),  # else a thread's own heaps are unmapped as they empty
     "MALLOC_TRIM_THRESHOLD_": str(2**30),
 }
 IDLE_SECONDS = 60.0

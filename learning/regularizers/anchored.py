@@ -1,5 +1,6 @@
 """What EWC and MAS share: the penalty ½ Σ Ω·(θ − θ*)², and an importance Ω summed over domains."""
 
+import math
 from abc import ABC, abstractmethod
 from collections import Counter
 from typing import Any
@@ -74,10 +75,10 @@ class Anchored(ABC):
         for found in side_by_side(of_patch, (examples[row] for row in rows), network.device):
             reached = {name: x for name, x in zip(names, found, strict=True) if x is not None}
             for name, value in reached.items():
-                if name not in importance:
-                    importance[name] = torch.zeros_like(value)
-                elif importance[name].stride() != value.stride():  # as it was stored
-                    importance[name] = torch.empty_like(value).copy_(importance[name])
+                known = importance.get(name)
+                importance[name] = (
+                    torch.zeros_like(value) if known is None else _laid_out(known, value)
+                )
             sums = [importance[name] for name in reached]
             torch._foreach_add_(sums, list(reached.values()), alpha=1 / len(rows))
         network.passes.update(forward=len(rows), backward=len(rows))
@@ -95,12 +96,21 @@ class Anchored(ABC):
         parameters = dict(network.module.named_parameters())
         names = sorted(section(state, "anchor"))
         weights = [parameters[name] for name in names]
+        for name, weight in zip(names, weights, strict=True):
+            for key in (f"importance/{name}", f"anchor/{name}"):
+                state[key] = _laid_out(state[key], weight)  # so that one copy is held, and not two
         importance, anchor = (
-            [torch.empty_like(parameters[name]).copy_(state[f"{part}/{name}"]) for name in names]
-            for part in ("importance", "anchor")
+            [state[f"{part}/{name}"] for name in names] for part in ("importance", "anchor")
         )
-        importance = [values.clamp_(max=most_curvature) for values in importance]
+        if most_curvature < math.inf:
+            importance = [values.clamp(max=most_curvature) for values in importance]
         return Capturable(lambda images, logits: _Quadratic.apply(importance, anchor, *weights))
+
+
+def _laid_out(values: Tensor, like: Tensor) -> Tensor:
+    """The values in another tensor's order in memory, which a stored state has lost."""
+    same = (values.stride(), values.device) == (like.stride(), like.device)
+    return values if same else torch.empty_like(like).copy_(values)
 
 
 class _Quadratic(torch.autograd.Function):
