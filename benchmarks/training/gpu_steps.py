@@ -16,6 +16,7 @@ import torch
 from benchmarks.training.work import CLASSES, GPU_MODELS
 from learning.batches.data import Arrays
 from learning.cpu.kernels import LEFT_OUT
+from learning.gpu.shortcuts import KERNELS
 from learning.gpu.stepping import Compiling
 from learning.models.network import Network
 from learning.settings import Model, ModelSpec, Train
@@ -27,7 +28,7 @@ BATCH, WARM_UP = 8, 16
 
 def time_route(model: str, route: str, given: argparse.Namespace) -> None:
     """Print a row of the table, and with `--profile` the kernels that take longest."""
-    LEFT_OUT.extend(["batch-norm", "depthwise", "resizing"] if route == "graph" else [])
+    LEFT_OUT.extend(KERNELS if route == "graph" else [])
     torch.backends.cudnn.benchmark = True
     spec = ModelSpec(
         model=Model(**GPU_MODELS[model]), bands=3, classes=len(CLASSES), precision="auto"

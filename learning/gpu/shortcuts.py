@@ -20,7 +20,7 @@ from learning.gpu.trials import relative_error, report, undone
 from learning.models.network import Network
 
 _SIZES = range(2**19, 2**30)  # of maps that repay loading Triton, and that 32 bits can index
-_TRIED = (2, 90, 100, 32)  # count, height, width and channels, which are among those sizes
+_TRIED = (2, 190, 200, 32)  # count, height, width and channels: more tiles than programs
 _CHANNELS = 16  # Triton reads several values at once only from rows of a multiple of this
 _MOST_ERROR = 0.02
 
@@ -31,7 +31,7 @@ class Shortcuts(TorchFunctionMode):
     def __init__(self) -> None:
         self.kinds: set[torch.dtype] = set()
         self._normalised: Tensor | None = None
-        self._faster = dict(pair for name, pair in _KERNELS.items() if name not in LEFT_OUT)
+        self._faster = dict(pair for name, pair in KERNELS.items() if name not in LEFT_OUT)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, last, self._normalised = kwargs or {}, self._normalised, None
@@ -83,11 +83,12 @@ def _interpolate(maps: Tensor, *, mode: str, **options: Any) -> Tensor | None:
     return resize(maps, mode, options) if plain else None
 
 
-_KERNELS: dict[str, tuple[Callable, Callable[..., Tensor | None]]] = {
+KERNELS: dict[str, tuple[Callable, Callable[..., Tensor | None]]] = {
     "batch-norm": (functional.batch_norm, _batch_norm),
     "depthwise": (functional.conv2d, _conv2d),
     "resizing": (functional.interpolate, _interpolate),
 }
+"""By name: torch's function, and ours, which returns None for arguments that it cannot take."""
 
 
 def shortcuts_serve(a_pass: Callable[[], object], network: Network) -> bool:

@@ -14,7 +14,7 @@ from learning.gpu import shortcuts
 from learning.gpu.trials import relative_error
 from tests.learning import rig
 
-pytest.importorskip("triton")
+triton = pytest.importorskip("triton")
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 # Triton's interpreter has no bfloat16. Each type comes with twice its rounding error.
 KINDS = {torch.float16: 1e-3} | ({torch.bfloat16: 8e-3} if DEVICE == "cuda" else {})
@@ -103,6 +103,16 @@ def test_a_dilated_depthwise_convolution(shape, dilation):
 )
 def test_bilinear_resizing(shape, to, corners):
     assert_as_torch(nn.Upsample(**to, mode="bilinear", align_corners=corners), shape, "Bilinear")
+
+
+def test_a_program_takes_several_tiles_and_sums_are_read_in_several_parts(monkeypatch):
+    from learning.gpu.kernels import batch_norm, tiles
+
+    monkeypatch.setattr(tiles, "_PROGRAMS", 2)
+    if DEVICE == "cpu":  # compiled code would keep the value
+        monkeypatch.setattr(batch_norm, "_PARTS", triton.language.constexpr(2))
+    assert_as_torch(normalised(16, nn.ReLU(inplace=True)), (3, 16, 14, 14), "Normalised")
+    assert_as_torch(depthwise(48, 2), (2, 48, 7, 11), "Depthwise")
 
 
 @pytest.mark.gpu
