@@ -20,6 +20,7 @@ import torch
 from actors.pool import ALLOCATOR
 from benchmarks.training.timing import seconds_by_kind, time_keepseg, write_experiment
 from benchmarks.training.work import experiment
+from learning.batches.augment import DeviceBatch
 from learning.models.network import Network
 from learning.settings import ModelSpec
 from learning.training.step import Learner
@@ -44,7 +45,7 @@ def step(document: dict, threads: int) -> dict[str, str]:
     blueprint = ModelSpec(model=config.model, bands=3, classes=3, precision=train.precision)
     learner = Learner(Network(blueprint, torch.device("cpu")), train)
     images = torch.randn(train.batch_size, side, side, 3).permute(0, 3, 1, 2)
-    batch = [(images, torch.randint(3, (train.batch_size, side, side)), 1.0)]
+    batch = [DeviceBatch(images, torch.randint(3, (train.batch_size, side, side)), 1.0)]
     times, profiles = [], []
     for _ in range(25):
         started = time.perf_counter()
