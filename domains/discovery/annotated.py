@@ -10,7 +10,7 @@ from domains.discovery.pairing import Entry, Pairing, pair, paired
 from domains.errors import InputError
 from domains.readers import annotations
 from domains.readers.digests import describe
-from domains.readers.rasters import File
+from domains.readers.headers import File
 from domains.settings import Domain
 from domains.storage.files import open_file
 

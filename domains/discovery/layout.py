@@ -16,8 +16,8 @@ from domains.discovery.own_folder import passed_over, read_folder
 from domains.discovery.pairing import Entry, Groups, Pair, Pairing, pair
 from domains.errors import InputError
 from domains.readers.digests import describe
+from domains.readers.headers import File
 from domains.readers.own_datasets import WHOLE, OwnDataset
-from domains.readers.rasters import File
 from domains.readers.side_files import side_files
 from domains.settings import SPLITS, Domain
 from domains.storage.files import list_files, locate, open_file

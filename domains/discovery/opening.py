@@ -10,8 +10,8 @@ from domains.discovery.layout import FileLayout
 from domains.discovery.pairing import Pair
 from domains.errors import InputError
 from domains.readers import annotations
+from domains.readers.headers import MOSAIC, NO_CRS, File, digest_of_parts
 from domains.readers.joined import join
-from domains.readers.rasters import MOSAIC, NO_CRS, File, digest_of_parts
 from domains.readers.scenes import Scene
 from domains.readers.vector_files import names_of
 from domains.readers.windows import stretch_between

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from domains.readers.rasters import Header
+from domains.readers.headers import Header
 from domains.readers.scenes import Scene
 from domains.readers.windows import Window
 

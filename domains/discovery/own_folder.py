@@ -11,7 +11,7 @@ from domains.discovery.pairing import Groups, Pair, pairs_in
 from domains.errors import InputError
 from domains.readers import vector_files
 from domains.readers.digests import describe
-from domains.readers.rasters import Header
+from domains.readers.headers import Header
 from domains.readers.side_files import side_files
 from domains.readers.stacks import band_files, stacked
 from domains.readers.virtual import is_virtual, sources_of

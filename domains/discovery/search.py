@@ -9,7 +9,7 @@ from domains.discovery.layout import FileLayout
 from domains.discovery.opening import SceneOpener
 from domains.discovery.pairing import Pair, Pairing, natural_order
 from domains.errors import InputError, some_of
-from domains.readers.rasters import File
+from domains.readers.headers import File
 from domains.readers.scenes import Scene
 
 

@@ -8,8 +8,8 @@ from domains.discovery.layout import find_layout
 from domains.discovery.search import SceneSearch
 from domains.errors import InputError
 from domains.readers.annotations import DRIVERS
+from domains.readers.headers import File
 from domains.readers.imagery import Imagery
-from domains.readers.rasters import File
 from domains.readers.scenes import Scene, Split
 from domains.readers.windows import Window
 from domains.settings import GENERATED, SPLITS, Domain

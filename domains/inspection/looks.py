@@ -7,7 +7,8 @@ import numpy as np
 
 from domains.errors import InputError
 from domains.readers.digests import describe
-from domains.readers.rasters import Header, read_pixels
+from domains.readers.headers import Header
+from domains.readers.rasters import read_pixels
 from domains.readers.windows import Window
 
 _SIDE, _FEW, _MOST, _FLAT, _JPEG_STEP = 512, 32, 256, 0.8, 64

@@ -21,8 +21,9 @@ from domains.inspection.finding import Found
 from domains.parallel import in_order
 from domains.patches.grid import batches
 from domains.readers import annotations
+from domains.readers.headers import File
 from domains.readers.labels import GREY, TRANSPARENT, count_values, mask_values, pack, spell, unpack
-from domains.readers.rasters import File, Pixels, read_pixels
+from domains.readers.rasters import Pixels, read_pixels
 from domains.readers.scenes import Scene
 from domains.settings import Cut, Domain
 from domains.storage.files import list_files, locate

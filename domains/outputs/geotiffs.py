@@ -14,7 +14,8 @@ import rasterio
 import rasterio.shutil
 
 from domains.errors import InputError
-from domains.readers.rasters import JOINED, NO_CRS, File, Header, gdal_driver, open_gdal
+from domains.readers.headers import JOINED, NO_CRS, File, Header
+from domains.readers.rasters import gdal_driver, open_gdal
 from domains.readers.windows import Window
 from domains.storage import files
 

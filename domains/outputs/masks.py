@@ -13,7 +13,8 @@ from PIL import Image, PngImagePlugin
 from domains import IGNORE
 from domains.errors import InputError
 from domains.outputs.geotiffs import cog, georeferencing
-from domains.readers.rasters import MAX_WHOLE_PIXELS, File, Header, open_gdal
+from domains.readers.headers import MAX_WHOLE_PIXELS, File, Header
+from domains.readers.rasters import open_gdal
 from domains.readers.windows import Window
 from domains.storage.overwriting import BLANK_SEAL, SEAL_KEY, replacing
 

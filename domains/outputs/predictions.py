@@ -13,7 +13,7 @@ from domains import IGNORE
 from domains.outputs.geotiffs import cog, tiled_tiff
 from domains.outputs.masks import Block, write_mask
 from domains.outputs.polygons import Outlining, write_polygons
-from domains.readers.rasters import File
+from domains.readers.headers import File
 from domains.schema import Settings
 from domains.storage.overwriting import BLANK_SEAL, SEAL_KEY, replacing
 

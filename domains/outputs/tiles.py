@@ -19,8 +19,9 @@ from domains.errors import InputError
 from domains.outputs.geotiffs import georeferencing, tiled_tiff
 from domains.outputs.masks import write_mask
 from domains.outputs.polygons import first_outlined
+from domains.readers.headers import File
 from domains.readers.imagery import Imagery
-from domains.readers.rasters import File, read_header
+from domains.readers.rasters import read_header
 from domains.readers.windows import Window
 from domains.storage.overwriting import (
     BLANK_SEAL,

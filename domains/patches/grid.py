@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from domains.errors import InputError
-from domains.readers.rasters import MAX_WHOLE_PIXELS
+from domains.readers.headers import MAX_WHOLE_PIXELS
 from domains.readers.reader import Request
 from domains.readers.scenes import Scene
 from domains.readers.windows import Window

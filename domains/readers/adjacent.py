@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from domains.readers.headers import TILES, File, Header
 from domains.readers.joined import Stored
-from domains.readers.rasters import TILES, File, Header
 from domains.readers.windows import Window
 
 _ROUNDING = 0.02  # of a pixel

@@ -22,7 +22,7 @@ from PIL import Image
 
 from domains import IGNORE
 from domains.errors import InputError
-from domains.readers.rasters import File, Header, within_limits
+from domains.readers.headers import File, Header, within_limits
 from domains.readers.windows import Window
 from domains.storage.files import open_file, stamp
 

@@ -8,7 +8,8 @@ import numpy as np
 from PIL import Image
 
 from domains.errors import InputError
-from domains.readers.rasters import File, Header, looks_like_alpha, within_limits
+from domains.readers.headers import File, Header, within_limits
+from domains.readers.rasters import looks_like_alpha
 
 _OVERSHOOT = 0.1  # past [0, 1], as bicubic resizing leaves
 

@@ -5,8 +5,8 @@ from functools import cache
 
 import numpy as np
 
+from domains.readers.headers import File
 from domains.readers.imagery import Imagery
-from domains.readers.rasters import File
 from domains.readers.windows import Window, Zoom
 
 MOST_EMPTY = 0.1

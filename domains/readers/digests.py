@@ -11,7 +11,8 @@ from contextlib import closing, contextmanager, suppress
 
 from domains.errors import InputError
 from domains.readers import annotations, idd, stacks, vector_files, virtual
-from domains.readers.rasters import File, Header, digest_of_parts, read_header
+from domains.readers.headers import File, Header, digest_of_parts
+from domains.readers.rasters import read_header
 from domains.readers.side_files import side_files, with_side_files
 from domains.storage import files
 from domains.storage.cache import cache_folder

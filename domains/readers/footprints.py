@@ -14,8 +14,8 @@ from rasterio import features, warp
 from rasterio.crs import CRS
 
 from domains.errors import InputError
+from domains.readers.headers import File
 from domains.readers.placing import bounds_in, corners, grid_of, moved
-from domains.readers.rasters import File
 from domains.readers.vector_files import Table, is_no_class, names_of, read_tables, several_layers
 from domains.readers.windows import Window
 from domains.settings import Domain

@@ -10,7 +10,8 @@ from PIL import Image, ImageDraw
 
 from domains.datasets.driving import IDD_IDS
 from domains.errors import InputError
-from domains.readers.rasters import File, Header, Pixels, within_limits
+from domains.readers.headers import File, Header, within_limits
+from domains.readers.rasters import Pixels
 from domains.readers.windows import Window
 from domains.storage.files import open_file
 

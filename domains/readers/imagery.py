@@ -10,8 +10,9 @@ import numpy as np
 
 from domains.errors import InputError
 from domains.readers.adjacent import read_tiles
+from domains.readers.headers import JOINED, TILES, File, Header
 from domains.readers.joined import read_joined
-from domains.readers.rasters import JOINED, TILES, File, Header, looks_like_alpha, read_pixels
+from domains.readers.rasters import looks_like_alpha, read_pixels
 from domains.readers.windows import Window
 from domains.settings import Interval
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from domains.errors import InputError
-from domains.readers.rasters import JOINED, File, Header, digest_of_parts, within_limits
+from domains.readers.headers import JOINED, File, Header, digest_of_parts, within_limits
 from domains.readers.windows import Window
 
 Stored = tuple[np.ndarray, np.ndarray | None]

@@ -9,7 +9,8 @@ from PIL import Image
 
 from domains import IGNORE
 from domains.errors import InputError
-from domains.readers.rasters import File, Pixels
+from domains.readers.headers import File
+from domains.readers.rasters import Pixels
 from domains.settings import COLOUR, NUMBER
 
 TRANSPARENT = 1 << 24  # the code after the last colour

@@ -14,7 +14,7 @@ import numpy as np
 
 from domains.errors import InputError, suggest
 from domains.readers.arrays import as_file, digest_of, image_values, mask_values
-from domains.readers.rasters import File
+from domains.readers.headers import File
 from domains.settings import SPLITS, Domain
 
 PARTS = ("image", "mask")

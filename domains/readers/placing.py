@@ -10,7 +10,8 @@ from rasterio import warp
 from rasterio.transform import Affine
 
 from domains.errors import InputError
-from domains.readers.rasters import NO_CRS, File, Header, Pixels, read_pixels
+from domains.readers.headers import NO_CRS, File, Header
+from domains.readers.rasters import Pixels, read_pixels
 from domains.readers.windows import Window
 
 _MOST_PIXELS = 2**28  # of a label raster, under one window

@@ -15,10 +15,11 @@ from domains.errors import InputError, some_of
 from domains.parallel import in_order
 from domains.readers import annotations, changes, idd, synthetic
 from domains.readers.digests import ensure_unchanged
+from domains.readers.headers import File
 from domains.readers.imagery import Imagery
 from domains.readers.labels import Decoded, LabelMap, count_values
 from domains.readers.profile import profile_of, stored_levels
-from domains.readers.rasters import File, read_pixels
+from domains.readers.rasters import read_pixels
 from domains.readers.scenes import GoneSplit, Scene, Split
 from domains.readers.windows import Window, Zoom
 from domains.storage import files

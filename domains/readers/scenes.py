@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
-from domains.readers.rasters import File
+from domains.readers.headers import File
 from domains.readers.windows import Window, Zoom
 from domains.settings import Domain
 

@@ -8,7 +8,8 @@ from types import SimpleNamespace
 
 from domains.errors import InputError
 from domains.readers import tags
-from domains.readers.rasters import NO_CRS, Header, gdal_driver, gdal_header, open_gdal
+from domains.readers.headers import NO_CRS, Header
+from domains.readers.rasters import gdal_driver, gdal_header, open_gdal
 from domains.storage import files
 
 _WORLD_FILES = {

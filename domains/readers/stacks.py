@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from domains.readers.rasters import File, Header, digest_of_parts
+from domains.readers.headers import File, Header, digest_of_parts
 from domains.readers.tags import RGB
 
 _BAND = r"(?:(?:SR_|ST_)?B(?:and)?\d\d?A?|[HV][HV]|red|green|blue|nir|swir\d*)(?:_\d\dm)?"

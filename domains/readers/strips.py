@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from domains.parallel import in_order
+from domains.readers.headers import File, Header
 from domains.readers.imagery import Imagery
-from domains.readers.rasters import File, Header
 from domains.readers.windows import Window, Zoom
 
 _STRIP_BYTES = 32 * 2**20

@@ -17,7 +17,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from domains.errors import InputError
-from domains.readers.rasters import File
+from domains.readers.headers import File
 from domains.storage import files
 
 SUFFIXES = (".geojson", ".gpkg", ".shp", ".fgb", ".parquet", ".geoparquet")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from domains.errors import InputError
 from domains.parallel import in_order
 from domains.readers.cells import cell_side, cells_of_scene, pixels_of_file
-from domains.readers.rasters import File
+from domains.readers.headers import File
 from domains.readers.windows import Zoom
 from orchestrator.bundles.learned import open_source
 from orchestrator.bundles.runs import Location

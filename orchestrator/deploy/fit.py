@@ -7,8 +7,8 @@ import re
 
 import numpy as np
 
+from domains.readers.headers import Header
 from domains.readers.profile import Levels
-from domains.readers.rasters import Header
 from domains.readers.tags import RGB, of_bands
 from orchestrator.store.bundle import LearnedDomain
 

@@ -16,7 +16,7 @@ from domains.outputs.tiles import Tile, refuse_other_tiles, write_tiles
 from domains.parallel import in_order
 from domains.readers.cells import pixels_of_file
 from domains.readers.digests import describe
-from domains.readers.rasters import File
+from domains.readers.headers import File
 from domains.readers.windows import Window, Zoom
 from learning.batches.data import Example
 from learning.evaluation.doubt import features_and_doubt

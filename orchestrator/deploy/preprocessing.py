@@ -12,9 +12,9 @@ from pydantic import Field, PositiveInt
 
 from domains.errors import InputError
 from domains.parallel import in_order
+from domains.readers.headers import File
 from domains.readers.imagery import Imagery
 from domains.readers.profile import Levels, levels_of
-from domains.readers.rasters import File
 from domains.readers.windows import ALIKE, stretch_between
 from domains.schema import Settings
 from domains.settings import LEAST_SCALE, MOST_SCALE, Interval

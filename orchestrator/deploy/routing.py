@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from functools import cache, partial
 
 from domains.readers.cells import cells_of_scene, pixels_of_file
+from domains.readers.headers import File
 from domains.readers.imagery import Imagery
-from domains.readers.rasters import File
 from domains.readers.windows import Zoom
 from learning.experts.descriptors import describe
 from learning.experts.loading import load_router

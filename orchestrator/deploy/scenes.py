@@ -12,8 +12,8 @@ from domains.discovery.pairing import Entry, pair
 from domains.errors import InputError, redact, some_of
 from domains.outputs.masks import is_mask
 from domains.readers.digests import describe
+from domains.readers.headers import File
 from domains.readers.joined import join
-from domains.readers.rasters import File
 from domains.readers.stacks import band_files, without_bands
 from domains.storage import files
 from learning.settings import ModelSpec

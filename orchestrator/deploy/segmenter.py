@@ -16,7 +16,7 @@ from domains.errors import InputError, RunError
 from domains.outputs.geotiffs import TILE
 from domains.outputs.masks import Block
 from domains.outputs.predictions import Outputs, write_prediction
-from domains.readers.rasters import File
+from domains.readers.headers import File
 from domains.readers.strips import Strips, pixel_bytes, read_gaps, read_strips
 from domains.readers.windows import Window, Zoom
 from learning.cpu.threads import side_by_side

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from domains.errors import InputError
 from domains.outputs.predictions import Outputs
 from domains.readers.adjacent import mosaics, place_in
-from domains.readers.rasters import File
+from domains.readers.headers import File
 from domains.readers.windows import Window
 from domains.storage import files
 from orchestrator.deploy.preprocessing import Preprocessing

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from domains.errors import InputError
-from domains.readers.rasters import Header
+from domains.readers.headers import Header
 from orchestrator import Experiment, evaluate, export, predict, run, search
 from orchestrator.deploy.fit import Misfit, follow_tags
 from orchestrator.store.bundle import LearnedDomain

@@ -17,7 +17,8 @@ from domains.errors import InputError, RunError
 from domains.outputs import polygons
 from domains.outputs.masks import write_mask
 from domains.readers import strips
-from domains.readers.rasters import File, read_header
+from domains.readers.headers import File
+from domains.readers.rasters import read_header
 from orchestrator.deploy import segmenter, tasks
 from orchestrator.deploy.predicting import predict
 from orchestrator.store.bundle import Bundle

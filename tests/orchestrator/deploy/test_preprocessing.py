@@ -14,7 +14,8 @@ from rasterio.transform import Affine
 from domains.discovery.splits import find_splits
 from domains.errors import InputError
 from domains.patches.cutting import write_patches
-from domains.readers.rasters import File, read_header
+from domains.readers.headers import File
+from domains.readers.rasters import read_header
 from domains.settings import Cut, Domain
 from orchestrator import Experiment, load_results
 from orchestrator.bundles.learned import open_learned
