@@ -108,9 +108,9 @@ class Anchored(ABC):
 
 
 def _laid_out(values: Tensor, like: Tensor) -> Tensor:
-    """The values in another tensor's order in memory, which a stored state has lost."""
-    same = (values.stride(), values.device) == (like.stride(), like.device)
-    return values if same else torch.empty_like(like).copy_(values)
+    """The values with another tensor's type, device and strides, copied only if those differ."""
+    values = values.to(like)
+    return values if values.stride() == like.stride() else torch.empty_like(like).copy_(values)
 
 
 class _Quadratic(torch.autograd.Function):
