@@ -185,9 +185,12 @@ def _check_is_node(address: str, port: int) -> None:
 def _started_with(home: Path) -> Iterator[tuple[psutil.Process, list[str]]]:
     """This process's children that were started with this `home`, and their command lines."""
     for child in psutil.Process().children():
-        with suppress(psutil.Error):
-            if any(str(home) in word for word in child.cmdline()):
-                yield child, child.cmdline()
+        try:
+            words = child.cmdline()
+        except psutil.Error:
+            continue
+        if any(str(home) in word for word in words):
+            yield child, words
 
 
 def _stop(home: Path) -> None:

@@ -20,7 +20,8 @@ from learning.gpu.trials import relative_error, report, undone
 from learning.models.network import Network
 
 _SIZES = range(2**19, 2**30)  # of maps that repay loading Triton, and that 32 bits can index
-_TRIED = (2, 190, 200, 32)  # count, height, width and channels: more tiles than programs
+# Count, height, width and channels. That is among those sizes, and has more tiles than programs.
+_TRIED = 2, 190, 200, 32
 _CHANNELS = 16  # Triton reads several values at once only from rows of a multiple of this
 _MOST_ERROR = 0.02
 
