@@ -2,12 +2,14 @@
 
 import io
 import re
+import sys
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.constructor import DuplicateKeyError, SafeConstructor
+from ruamel.yaml.representer import SafeRepresenter
 
 from domains.errors import InputError, suggest
 
@@ -20,6 +22,8 @@ MAX_VALUES = 200_000
 _BARE_COLOUR = re.compile(r"(?:^|[{,])[ \t]*(#[0-9A-Fa-f]{6})[ \t]*:", re.MULTILINE)
 # In indentation, or after a key, a dash or a comma. Within a name it is only a character.
 _HARD_SPACE = re.compile(r"^(?:[^#\"'\n]*[-:,])? *\xa0", re.MULTILINE)
+# ruamel.yaml would leave these bare: a leading : or ? within brackets, and unusual white space.
+_MISREAD = re.compile(r"^[:?]|[^\S ]")
 # Under these, the rest of a dotted key is one key.
 _KEYED_BY_PATH = ("grid.", "search.space.")
 
@@ -29,6 +33,17 @@ class _Constructor(SafeConstructor):
 
 
 _Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
+
+
+class _Representer(SafeRepresenter):
+    """Puts in double quotes the text that would otherwise be read back as something else."""
+
+    def represent_str(self, data: str) -> Any:
+        style = '"' if _MISREAD.search(data) else None
+        return self.represent_scalar("tag:yaml.org,2002:str", data, style)
+
+
+_Representer.add_representer(str, _Representer.represent_str)
 
 
 def read_document(path: Path) -> Document:
@@ -112,6 +127,8 @@ def _unshare(document: Any, source: str) -> Any:
 def to_yaml(document: Document) -> str:
     """Return the document as YAML text, with its keys in their own order."""
     yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.Representer = _Representer
+    yaml.width = sys.maxsize  # where it breaks a line, it can lose a space or add one
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
     yaml.default_flow_style = None
     yaml.dump(document, text)

@@ -255,6 +255,12 @@ def test_what_is_written_reads_back(value):
     assert parse(to_yaml({"key": value}), "") == {"key": value}
 
 
+@pytest.mark.parametrize("text", [":0", "?a", "my  folder/" * 20, "a\x85b", "\xa0a", "ab\t" * 60])
+def test_awkward_text_reads_back_wherever_it_stands(text):
+    document = {"value": text, "list": [text, text], "pair": {text: text}, text: [1]}
+    assert parse(to_yaml(document), "") == document
+
+
 KEYS = """classes domains domains.0 patch patch.limit model model.weights train train.loss
 train.augment method method.name method.memory method.simulator order grid search search.objective
 setting pretrain resources start_from"""
