@@ -46,6 +46,8 @@ def test_any_file_that_it_writes_is_valid(scenes, side, cores, gpu_gib):
 
 def test_an_estimate_counts_the_patches_that_each_stage_will_see(monkeypatch, tmp_path):
     monkeypatch.setenv("KEEPSEG_CACHE", str(tmp_path))
+    import torch  # noqa: F401  (without it, the timing is done in a process of its own)
+
     monkeypatch.setattr(estimate, "_seconds_a_patch", lambda stage, gpu: 0.5)
     experiment = tiny.experiment(method="er-pass")
     trainings = Planner(experiment).plan(experiment.config).trainings
