@@ -106,6 +106,19 @@ def test_a_trial_leaves_no_trace(network):
     assert network.passes == passes
 
 
+def test_the_teacher_answers_each_new_batch(network):
+    """An untrained teacher's answers are so alike that the weights would not show a stale one."""
+    learner = Learner(network, Train(), LwF(), 1.0)
+    learner.consolidate(rig.patches(8, 3), RNG(0))
+    eager, last = LwF().penalty(network, learner.held, 1.0).targets, None
+    for seed in range(8):
+        images = network.standardise(rig.patches(4, 3, seed=seed).images)
+        found, expected = learner._targets(images), eager(images)
+        if last is not None:
+            assert relative_error([found], [expected]) < relative_error([last], [expected]) / 20
+        last = expected
+
+
 @pytest.mark.parametrize("model", [{}, DEEPLAB], ids=["unet", "deeplab"])
 def test_a_model_is_traced_with_no_break(model):
     module = rig.network(3, **model).module
@@ -140,16 +153,18 @@ def test_compiled_code_that_is_cached_repays_sooner(tmp_path, monkeypatch):
 
 
 def trained(plain, regularizer=None, compile=False, model=DEEPLAB, precision="fp32", **train):
-    """Sixteen steps on two batches each, after a domain that the regulariser has taken in."""
-    network, data = (
-        rig.network(3, device=CUDA, precision=precision, **model),
-        rig.patches(48, 3, 32),
-    )
+    """Sixteen steps on two batches each, after a domain that the regulariser has taken in.
+
+    At 128 px, rounding changes the steps by 1% or so at most. At 32 px one ReLU counts for so much
+    that two eager runs, whose gradients differ in the last bit, often end 2% apart.
+    """
+    network = rig.network(3, device=CUDA, precision=precision, **model)
+    data = rig.patches(48, 3, 128)
     train = Train(**{"optimizer": "sgd", "lr": 1e-3} | train)
     learner = Learner(network, train, regularizer, 2.0, Compiling(compile))
     if plain:
         learner._fast, network.graphs = None, False
-    learner.consolidate(rig.patches(8, 3, 32, seed=1), RNG(0))
+    learner.consolidate(rig.patches(8, 3, 128, seed=1), RNG(0))
     start = network.weights()
     for step in range(16):
         rows = RNG(step).permutation(48)
@@ -161,14 +176,14 @@ def trained(plain, regularizer=None, compile=False, model=DEEPLAB, precision="fp
     return learner, moved
 
 
-def assert_alike(found, expected, most):
+def assert_alike(found, expected):
     assert found[0].network.passes == expected[0].network.passes
-    assert found[0].mean_loss() == pytest.approx(expected[0].mean_loss(), rel=most / 10)
+    assert found[0].mean_loss() == pytest.approx(expected[0].mean_loss(), rel=0.002)
     for kind in ("weight", "running_mean", "num_batches_tracked"):
         ours, theirs = (
             [v for k, v in run[1].items() if k.endswith(kind)] for run in (found, expected)
         )
-        assert relative_error(ours, theirs) < most, kind
+        assert relative_error(ours, theirs) < 0.02, kind
 
 
 @pytest.mark.gpu
@@ -190,7 +205,7 @@ def assert_alike(found, expected, most):
 def test_replayed_steps_are_the_eager_ones(settings, capsys):
     found, expected = trained(False, **settings), trained(True, **settings)
     assert (found[0].route, capsys.readouterr().err) == ("graph", "")
-    assert_alike(found, expected, 0.02)
+    assert_alike(found, expected)
 
 
 @pytest.mark.gpu
@@ -200,18 +215,18 @@ def test_steps_replayed_with_our_kernels_are_the_eager_ones(precision, capsys, m
     found, expected = (trained(plain, model={}, precision=precision) for plain in (False, True))
     assert (found[0].route, capsys.readouterr().err) == ("graph", "")
     assert found[0]._fast._graphed._shortcuts
-    assert_alike(found, expected, 0.05)
+    assert_alike(found, expected)
 
 
 @pytest.mark.gpu
 def test_compiled_steps_are_the_eager_ones_and_the_code_is_used_again(capsys):
     expected, found = trained(True), trained(False, compile=True)
     assert found[0].route == "compiled graph", capsys.readouterr().err
-    assert_alike(found, expected, 0.02)
+    assert_alike(found, expected)
     with torch.compiler.set_stance("fail_on_recompile"):
         again = trained(False, compile=None)
     assert again[0].route == "compiled graph", capsys.readouterr().err
-    assert_alike(again, trained(True), 0.02)
+    assert_alike(again, trained(True))
 
 
 class Counting:
@@ -241,7 +256,7 @@ def test_a_step_that_cannot_be_captured_stays_eager(settings, message, capsys):
     found = trained(False, **settings)
     assert found[0].route == "eager"
     assert message in capsys.readouterr().err
-    assert_alike(found, trained(True, **settings), 0.02)
+    assert_alike(found, trained(True, **settings))
 
 
 @pytest.mark.gpu
