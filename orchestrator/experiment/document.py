@@ -22,14 +22,23 @@ MAX_VALUES = 200_000
 _BARE_COLOUR = re.compile(r"(?:^|[{,])[ \t]*(#[0-9A-Fa-f]{6})[ \t]*:", re.MULTILINE)
 # In indentation, or after a key, a dash or a comma. Within a name it is only a character.
 _HARD_SPACE = re.compile(r"^(?:[^#\"'\n]*[-:,])? *\xa0", re.MULTILINE)
-# ruamel.yaml would leave these bare: a leading : or ? within brackets, and unusual white space.
-_MISREAD = re.compile(r"^[:?]|[^\S ]")
+# ruamel.yaml would leave these bare: a leading : or ? within brackets, unusual white space, a #.
+_MISREAD = re.compile(r"^[:?]|[^\S ]|#")
 # Under these, the rest of a dotted key is one key.
 _KEYED_BY_PATH = ("grid.", "search.space.")
 
 
 class _Constructor(SafeConstructor):
-    """Keeps a name such as 2024-06-01 as text."""
+    """Keeps a name such as 2024-06-01 as text, and notes where the text has quoted values."""
+
+    def __init__(self, *given: Any, **named: Any) -> None:
+        super().__init__(*given, **named)
+        self.quoted: list[tuple[int, int]] = []
+
+    def construct_scalar(self, node: Any) -> Any:
+        if getattr(node, "style", None):
+            self.quoted.append((node.start_mark.index, node.end_mark.index))
+        return super().construct_scalar(node)
 
 
 _Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
@@ -70,6 +79,29 @@ def read_document(path: Path) -> Document:
 
 def parse(text: str, source: str) -> Any:
     """Parse YAML text into plain values. `source` names the text in the messages of errors."""
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor, yaml.max_depth = _Constructor, MAX_DEPTH
+    try:
+        return _unshare(yaml.load(text), source)
+    except YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f"{source}, line {mark.line + 1}" if mark else source
+        raise InputError(f"{place}: {_cause(error)}") from error
+    except (TypeError, ValueError) as error:
+        raise error if isinstance(error, InputError) else InputError(f"{source}: {error}") from None
+    finally:  # either slip may make the text invalid, or leave it valid with another meaning
+        _refuse_slips(_blanked(text, yaml.constructor.quoted), source)
+
+
+def _blanked(text: str, spans: list[tuple[int, int]]) -> str:
+    """The text with these spans overwritten by quotation marks. Its lines stay where they were."""
+    letters = list(text)
+    for start, end in spans:
+        letters[start:end] = re.sub(".", '"', text[start:end])
+    return "".join(letters)
+
+
+def _refuse_slips(text: str, source: str) -> None:
     for colour in _BARE_COLOUR.finditer(text):
         start = text.rfind("\n", 0, colour.start(1)) + 1
         if not re.search(r"(^|\s)#", text[start : colour.start(1)]):
@@ -82,16 +114,6 @@ def parse(text: str, source: str) -> Any:
             f"{source}, line {text.count(chr(10), 0, space.end()) + 1}: this has a no-break space, "
             "as text copied from a web page does. Retype the line's spaces."
         )
-    yaml = YAML(typ="safe", pure=True)
-    yaml.Constructor, yaml.max_depth = _Constructor, MAX_DEPTH
-    try:
-        return _unshare(yaml.load(text), source)
-    except YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        place = f"{source}, line {mark.line + 1}" if mark else source
-        raise InputError(f"{place}: {_cause(error)}") from error
-    except (TypeError, ValueError) as error:
-        raise error if isinstance(error, InputError) else InputError(f"{source}: {error}") from None
 
 
 def _cause(error: YAMLError) -> str:
@@ -126,12 +148,21 @@ def _unshare(document: Any, source: str) -> Any:
 
 def to_yaml(document: Document) -> str:
     """Return the document as YAML text, with its keys in their own order."""
+    return _dump(document, _Representer)
+
+
+def in_quotes(text: str) -> str:
+    """Return the text as one YAML value, in double quotes and on one line."""
+    return _dump(text, SafeRepresenter, style='"').rstrip("\n")
+
+
+def _dump(value: Any, representer: type, style: str | None = None) -> str:
     yaml, text = YAML(typ="safe", pure=True), io.StringIO()
-    yaml.Representer = _Representer
+    yaml.Representer, yaml.default_style = representer, style  # type: ignore[assignment]
     yaml.width = sys.maxsize  # where it breaks a line, it can lose a space or add one
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
     yaml.default_flow_style = None
-    yaml.dump(document, text)
+    yaml.dump(value, text)
     return text.getvalue()
 
 

@@ -1,6 +1,5 @@
 """The first experiment file for a folder of data, with comments that say what to edit."""
 
-import json
 import os
 import re
 from collections.abc import Sequence
@@ -12,6 +11,7 @@ from domains.errors import some_of
 from domains.inspection.survey import Survey
 from domains.readers.vector_files import AREA, is_no_class
 from orchestrator.experiment.advice import Machine, advise
+from orchestrator.experiment.document import in_quotes
 
 _NOTHING = ("0", '"#000000"', "transparent", "outside")
 _SOMETHING = ("1", "255", '"#FFFFFF"', "inside")
@@ -169,4 +169,4 @@ def _scalar(text: str) -> str:
     """Quoted, unless YAML is sure to read it as this text."""
     plain = re.fullmatch(r"(?:[A-Za-z_/]|\.\.?/)[\w./-]*", text)
     reserved = text.lower() in ("null", "true", "false", "yes", "no", "on", "off")
-    return text if plain and not reserved else json.dumps(text, ensure_ascii=False)
+    return text if plain and not reserved else in_quotes(text)

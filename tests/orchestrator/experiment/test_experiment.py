@@ -7,7 +7,7 @@ from domains.datasets.declaration import map_legend
 from domains.errors import InputError
 from learning.method import MEMORIES, REGULARIZERS
 from orchestrator.experiment import Experiment
-from orchestrator.experiment.document import parse, to_yaml
+from orchestrator.experiment.document import in_quotes, parse, to_yaml
 from orchestrator.searches.points import Space
 from tests import tiny
 from tests.shared import ROOT
@@ -255,10 +255,28 @@ def test_what_is_written_reads_back(value):
     assert parse(to_yaml({"key": value}), "") == {"key": value}
 
 
-@pytest.mark.parametrize("text", [":0", "?a", "my  folder/" * 20, "a\x85b", "\xa0a", "ab\t" * 60])
+@pytest.mark.parametrize(
+    "text",
+    [":0", "?a", "my  folder/" * 20, "a\x85b", "\xa0a", "ab\t" * 60, "a, #ff0000: b", "a,#ff0000:"],
+)
 def test_awkward_text_reads_back_wherever_it_stands(text):
     document = {"value": text, "list": [text, text], "pair": {text: text}, text: [1]}
     assert parse(to_yaml(document), "") == document
+
+
+@given(st.text() | st.text('\x85\u2028\xa0\ufeff\udce9\n é"\\#'))
+def test_any_text_in_quotes_is_one_line_that_reads_back(text):
+    (line,) = f"key: {in_quotes(text)}".splitlines()
+    assert parse(line, "") == {"key": text}
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_a_colour_or_a_hard_space_within_text_is_no_slip(end):
+    lines = ["a: 'x, #ff0000: y'", "b: |", "  #00ff00: é,\xa0z", "c: {'#0000ff': 1}"]
+    expected = {"a": "x, #ff0000: y", "b": "#00ff00: é,\xa0z\n", "c": {"#0000ff": 1}}
+    assert parse(end.join(lines), "") == expected
+    with pytest.raises(InputError, match="line 6: YAML takes #123456 for a comment"):
+        parse(end.join([*lines, "d:", "  #123456: road"]), "")
 
 
 KEYS = """classes domains domains.0 patch patch.limit model model.weights train train.loss
