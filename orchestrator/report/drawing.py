@@ -30,6 +30,7 @@ _MARKERS = "osD^vP*Xph<>"
 
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a name may hold dollar signs
+    "text.hinting": "none",  # it fits letters to pixels, and SVG and PDF have none
     "svg.fonttype": "none",  # text stays text, in any script that the reader has a font for
     "svg.hashsalt": "keepseg",
     "pdf.fonttype": 42,  # publishers refuse the default, Type 3
