@@ -10,6 +10,8 @@ from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.constructor import DuplicateKeyError, SafeConstructor
 from ruamel.yaml.representer import SafeRepresenter
+from ruamel.yaml.scanner import Scanner
+from ruamel.yaml.tokens import Token
 
 from domains.errors import InputError, suggest
 
@@ -29,19 +31,26 @@ _KEYED_BY_PATH = ("grid.", "search.space.")
 
 
 class _Constructor(SafeConstructor):
-    """Keeps a name such as 2024-06-01 as text, and notes where the text has quoted values."""
-
-    def __init__(self, *given: Any, **named: Any) -> None:
-        super().__init__(*given, **named)
-        self.quoted: list[tuple[int, int]] = []
-
-    def construct_scalar(self, node: Any) -> Any:
-        if getattr(node, "style", None):
-            self.quoted.append((node.start_mark.index, node.end_mark.index))
-        return super().construct_scalar(node)
+    """Keeps a name such as 2024-06-01 as text."""
 
 
 _Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
+
+
+class _Scanner(Scanner):
+    """Keeps the values that it has found in quotes, or in a block after `|` or `>`."""
+
+    def __init__(self, loader: Any) -> None:
+        super().__init__(loader)
+        self.quoted: list[Token] = []
+
+    def scan_flow_scalar(self, *given: Any) -> Token:
+        self.quoted.append(super().scan_flow_scalar(*given))
+        return self.quoted[-1]
+
+    def scan_block_scalar(self, *given: Any, **named: Any) -> Token:
+        self.quoted.append(super().scan_block_scalar(*given, **named))
+        return self.quoted[-1]
 
 
 class _Representer(SafeRepresenter):
@@ -80,7 +89,8 @@ def read_document(path: Path) -> Document:
 def parse(text: str, source: str) -> Any:
     """Parse YAML text into plain values. `source` names the text in the messages of errors."""
     yaml = YAML(typ="safe", pure=True)
-    yaml.Constructor, yaml.max_depth = _Constructor, MAX_DEPTH
+    yaml.Scanner, yaml.Constructor, yaml.max_depth = _Scanner, _Constructor, MAX_DEPTH
+    mark = None
     try:
         return _unshare(yaml.load(text), source)
     except YAMLError as error:
@@ -90,14 +100,16 @@ def parse(text: str, source: str) -> Any:
     except (TypeError, ValueError) as error:
         raise error if isinstance(error, InputError) else InputError(f"{source}: {error}") from None
     finally:  # either slip may make the text invalid, or leave it valid with another meaning
-        _refuse_slips(_blanked(text, yaml.constructor.quoted), source)
+        scanned = text[: mark.index] + text[mark.index :].partition("\n")[0] if mark else text
+        _refuse_slips(_blanked(scanned, yaml.scanner.quoted), source)
 
 
-def _blanked(text: str, spans: list[tuple[int, int]]) -> str:
-    """The text with these spans overwritten by quotation marks. Its lines stay where they were."""
+def _blanked(text: str, tokens: list[Token]) -> str:
+    """The text with underscores in place of these tokens. Its lines stay where they were."""
     letters = list(text)
-    for start, end in spans:
-        letters[start:end] = re.sub(".", '"', text[start:end])
+    for token in tokens:
+        span = slice(token.start_mark.index, token.end_mark.index)
+        letters[span] = re.sub(".", "_", text[span])
     return "".join(letters)
 
 
