@@ -34,6 +34,12 @@ class OutageError(RunError):
     """An object store stayed down for longer than keepseg waits."""
 
 
+def require_utf8(path: object) -> None:
+    """Raise InputError for a path that is not UTF-8, which JSON, Arrow and safetensors refuse."""
+    if (shown := str(path).encode(errors="backslashreplace").decode()) != str(path):
+        raise InputError(f"{shown}: a name in this path is not UTF-8. Rename it.")
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known word, or else lists them."""
     words = sorted(known)

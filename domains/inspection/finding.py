@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from domains.datasets import DATASETS
 from domains.discovery import folders
 from domains.discovery.layout import match_dataset
-from domains.errors import InputError
+from domains.errors import InputError, require_utf8
 from domains.inspection.guessing import readings_of
 from domains.settings import Domain
 from domains.storage.files import list_files
@@ -26,6 +26,7 @@ def find_domains(root: Path) -> tuple[list[Found], list[str]]:
 
     Also returns the names of the subfolders that hold pictures but are no domain.
     """
+    require_utf8(root.resolve())
     paths = list_files(root)
     children: dict[str, list[str]] = {}
     for child, _, rest in (path.partition("/") for path in paths if "/" in path):
@@ -53,15 +54,20 @@ def find_domains(root: Path) -> tuple[list[Found], list[str]]:
 
 def _domain_in(folder: Path, name: str, paths: list[str]) -> Found | None:
     if kind := _dataset_in(folder, paths):
-        return Found(Domain(name=name, path=folder, format=kind))
+        return Found(_domain(name, folder, format=kind))
     if not (readings := readings_of(folder, paths)):
         return None
     (keys, _, unpaired, *_), *others = readings
     if "loveda" in folder.resolve().name.lower() and not (keys or unpaired):
-        return Found(Domain(name=name, path=folder, format="loveda"))
+        return Found(_domain(name, folder, format="loveda"))
     keys |= {"unpaired": "skip"} if unpaired else {}
-    domain = Domain(name=name, path=folder, **keys)
+    domain = _domain(name, folder, **keys)
     return Found(domain, tuple(each.keys for each in others), tuple(unpaired))
+
+
+def _domain(name: str, folder: Path, **keys: Any) -> Domain:
+    require_utf8(folder)
+    return Domain(name=name, path=folder, **keys)
 
 
 def _dataset_in(folder: Path, paths: list[str]) -> str | None:

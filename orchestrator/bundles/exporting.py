@@ -9,7 +9,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from domains.errors import InputError
+from domains.errors import InputError, require_utf8
 from domains.storage.overwriting import is_unedited, refuse_losses
 from learning.settings import PLAIN_UNET
 from orchestrator.bundles.card import model_card, with_withheld
@@ -266,7 +266,7 @@ def bundle_folder(given: Location) -> Path:
     """
     if "://" in str(given):
         raise InputError("--out: a bundle is written to a disk. Give a folder, not a URI.")
-    target = Path(given).expanduser().absolute()
+    require_utf8(target := Path(given).expanduser().absolute())
     if folder := target if (target / "store.json").is_file() else enclosing_store(target):
         raise InputError(f"--out {target}: {folder} is an output folder. Give a folder outside it.")
     return target

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from domains.code import Code, is_own
-from domains.errors import InputError, suggest
+from domains.errors import InputError, require_utf8, suggest
 from domains.settings import Domain
 from learning.method import PARTS
 from orchestrator.experiment.config import DEFAULT_METHOD, Config, Tracking
@@ -156,7 +156,8 @@ class Experiment:
             return [self._anchored(item, key) for item in value]
         is_path = f".{key}".endswith(_PATHS)
         if is_path and isinstance(value, str | int | Path) and "://" not in str(value):
-            return os.path.realpath(self.folder / os.path.expanduser(str(value)))  # noqa: PTH111
+            value = os.path.realpath(self.folder / os.path.expanduser(str(value)))  # noqa: PTH111
+            require_utf8(value)
         return value
 
 

@@ -20,7 +20,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from domains.errors import InputError, RunError
+from domains.errors import InputError, RunError, require_utf8
 from domains.storage.cache import cache_folder, cached
 from orchestrator.errors import explaining_a_read_only_folder
 from orchestrator.stages import Stage, ancestry
@@ -72,6 +72,8 @@ class Store:
         except OSError as error:
             raise InputError(f"{self.volume}: cannot be read ({error}).") from None
         self.exists = header is not None
+        if self.exists:
+            require_utf8(self.volume)
         if self.exists and not (isinstance(header, dict) and "format" in header):
             raise InputError(
                 f"{self.volume}/store.json is damaged, or is not keepseg's. If the folder holds "
@@ -101,6 +103,7 @@ class Store:
 
     def check_usable(self) -> None:
         """Refuse a place where results would be lost, or would replace other files."""
+        require_utf8(self.volume)
         if _JOB_COPY in self.volume.location:
             raise InputError(
                 f"--out {self.volume} lies in a Ray job's temporary copy of its folder, and would "

@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import runpy
 import shutil
@@ -12,8 +13,10 @@ from typer.testing import CliRunner
 from domains.discovery.splits import find_splits
 from domains.errors import InputError
 from domains.patches.cutting import write_patches
+from orchestrator.bundles.exporting import bundle_folder
 from orchestrator.cli import data
 from orchestrator.experiment import Experiment
+from orchestrator.store import Store
 from tests.domains.making import fill, fill_splits, noise, save
 from tests.shared import shared
 
@@ -182,6 +185,29 @@ def test_init_lists_the_values_that_it_finds(tmp_path, values, palette, labels):
     [domain] = Experiment.load(tmp_path / "e.yaml").config.domains
     assert (domain.name, domain.path, domain.labels) == (root.name, root, labels)
     output("inspect", tmp_path / "e.yaml")
+
+
+def test_init_writes_any_name_so_that_it_reads_back(tmp_path):
+    root = fill(tmp_path / "a\x85b, #ff0000: c", 4)
+    output("init", root, "--out", tmp_path / "e.yaml")
+    assert Experiment.load(tmp_path / "e.yaml").config.domains[0].path == root
+
+
+def test_a_folder_whose_name_is_not_utf8_is_named(tmp_path):
+    fill(tmp_path / "data/ok", 4)
+    output("init", tmp_path / "data", "--out", tmp_path / "data/e.yaml")
+    moved = (tmp_path / "data").rename(tmp_path / os.fsdecode(b"r\xe9gion"))
+    message = r"r\\udce9gion.*: a name in this path is not UTF-8"
+    assert re.search(message, refusal("inspect", moved / "e.yaml"))
+    assert re.search(message, refusal("init", moved, "--out", tmp_path / "e.yaml"))
+    (moved / "ok").rename(tmp_path / "data")
+    (tmp_path / "all").mkdir()
+    (tmp_path / "data").rename(tmp_path / "all" / moved.name)
+    assert re.search(message, refusal("init", tmp_path / "all", "--out", tmp_path / "e.yaml"))
+    for write in (bundle_folder, lambda out: Store(out).create()):
+        with pytest.raises(InputError, match=message):
+            write(moved / "out")
+    assert not (moved / "out").exists()
 
 
 def test_init_says_what_it_leaves_out_and_overwrites_nothing(tmp_path):
