@@ -178,7 +178,7 @@ class RunBuilder:
             validation_unlabelled=lacking if any(lacking) else None,
             adds_to=self._parent(k) if method.architecture else None,
         )
-        stage = self.shared(stage)
+        stage = self._training(stage)
         return stage, Handover(
             weights=stage,
             ranking=self._select(k, stage) if memory else None,
@@ -201,8 +201,12 @@ class RunBuilder:
             refresh_every=regularizer.every if regularizer else None,
             memory=self.planner.parts.code(memory, "online memory") if memory else None,
         )
-        stage = self.shared(stage)
+        stage = self._training(stage)
         return stage, Handover(weights=stage, held=stage)
+
+    def _training[T: Training](self, stage: T) -> T:
+        """The stage as it is run. An import replaces it with one that takes no step."""
+        return self.shared(stage)
 
     def _pretraining(self, pretrain: Pretraining) -> Stage:
         config = self.config

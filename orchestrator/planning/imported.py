@@ -1,7 +1,7 @@
 """The stages of an import: a run whose training takes no step, and so keeps the weights."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, override
 
 from orchestrator.experiment.config import Config
 from orchestrator.planning.builder import Handover, Resolver, Run, RunBuilder
@@ -31,6 +31,7 @@ class ImportBuilder(RunBuilder):
         """All the stages."""
         return replace(self.run(Handover(self.weights)), before=[])
 
+    @override
     def _training[T: Training](self, stage: T) -> T:
         changes: dict[str, Any] = {"memory": None}  # whose finishing step may change weights
         if isinstance(stage, TrainOnline):
@@ -39,8 +40,10 @@ class ImportBuilder(RunBuilder):
         train = stage.train.model_copy(update={"epochs": 0, "steps_per_batch": 0})
         return self.shared(replace(stage, train=train, **changes))
 
+    @override
     def _scores(self, weights: Stage, k: int, routed: int) -> list[Evaluate | None]:
         return super()._scores(self.weights, k, 0)
 
+    @override
     def _validation(self, k: int) -> list[DomainStages]:
         return []
