@@ -160,17 +160,17 @@ def _unshare(document: Any, source: str) -> Any:
 
 def to_yaml(document: Document) -> str:
     """Return the document as YAML text, with its keys in their own order."""
-    return _dump(document, _Representer)
+    return _dump(document)
 
 
 def in_quotes(text: str) -> str:
     """Return the text as one YAML value, in double quotes and on one line."""
-    return _dump(text, SafeRepresenter, style='"').rstrip("\n")
+    return _dump(text, style='"').rstrip("\n")
 
 
-def _dump(value: Any, representer: type, style: str | None = None) -> str:
+def _dump(value: Any, style: str | None = None) -> str:
     yaml, text = YAML(typ="safe", pure=True), io.StringIO()
-    yaml.Representer, yaml.default_style = representer, style  # type: ignore[assignment]
+    yaml.Representer, yaml.default_style = _Representer, style  # type: ignore[assignment]
     yaml.width = sys.maxsize  # where it breaks a line, it can lose a space or add one
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
     yaml.default_flow_style = None
