@@ -102,15 +102,24 @@ class Volume:
     def files(self, folder: str) -> dict[str, int]:
         """The size of each file under a folder, by its name from there."""
         base = f"{self.root}/{folder}".rstrip("/")
-        everything = fs.FileSelector(base, allow_not_found=True, recursive=True)
-        found = self._request(self.filesystem.get_file_info, everything)
+        found = self._list(base, recursive=True)
         return {info.path[len(base) + 1 :]: info.size for info in found if info.is_file}
 
     def entries(self, folder: str = "") -> dict[str, bool]:
         """Whether each thing directly in a folder is a file, by its name."""
-        selector = fs.FileSelector(f"{self.root}/{folder}".rstrip("/"), allow_not_found=True)
-        found = self._request(self.filesystem.get_file_info, selector)
+        found = self._list(f"{self.root}/{folder}".rstrip("/"), recursive=False)
         return {info.base_name: info.is_file for info in found}
+
+    def _list(self, path: str, *, recursive: bool) -> list[fs.FileInfo]:
+        """What a folder holds, or nothing if it is missing.
+
+        Arrow lists a folder and, if that fails, asks whether it exists. So it raises for one that
+        was made in between, which a second listing finds.
+        """
+        selector = fs.FileSelector(path, allow_not_found=True, recursive=recursive)
+        with suppress(FileNotFoundError):
+            return self._request(self.filesystem.get_file_info, selector)
+        return self._request(self.filesystem.get_file_info, selector)
 
     def json_names(self, folder: str) -> list[str]:
         """The JSON files directly in a folder, without their ending."""

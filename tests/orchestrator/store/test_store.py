@@ -1,5 +1,6 @@
 import json
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
@@ -126,6 +127,18 @@ def test_an_object_replaced_while_it_is_read_comes_back_whole():
             open_input_stream=open_then_replace, get_file_info=real.get_file_info
         )
         assert volume.read("note") == b"a longer one"
+
+
+@pytest.mark.parametrize(("listing", "whole"), [("entries", {"a": True}), ("files", {"a": 0})])
+def test_a_folder_can_be_listed_while_it_is_being_made(tmp_path, listing, whole):
+    volume = open_volume(tmp_path)
+    read = getattr(volume, listing)
+    with ThreadPoolExecutor(1) as pool:
+        for name in map(str, range(300)):
+            made = pool.submit(volume.append, f"{name}/a", b"")
+            while not made.done():
+                assert read(name) in ({}, whole)
+            assert read(name) == whole
 
 
 def test_a_newer_format_is_refused(store):
