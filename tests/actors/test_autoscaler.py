@@ -118,6 +118,7 @@ class TestCpuWorkers:
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="its GPUs must be only declared")
+@pytest.mark.long
 def test_by_default_a_run_goes_to_gpu_workers_and_never_to_their_cpus(tmp_path):
     file = tiny.write_experiment(tmp_path / "e.yaml", resources={"wait_seconds": 600})
     with Autoscaled({"plain": {"CPU": 1}, "gpu": {"CPU": 2, "GPU": 1}}) as head:

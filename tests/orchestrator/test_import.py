@@ -142,10 +142,13 @@ def test_it_carries_on_with_no_old_data(method, team, bundle, tmp_path, cluster)
         np.testing.assert_array_equal(found, own_code.masks_of(model, old, MEAN, STD))
 
 
-@pytest.mark.long
 @pytest.mark.parametrize(
     "changes",
-    [{"method": "er-pass+ewc"}, {"method": "keep"}, {"method": "er+mas", "setting": "online"}],
+    [
+        {"method": "keep"},
+        pytest.param({"method": "er-pass+ewc"}, marks=pytest.mark.long),
+        pytest.param({"method": "er+mas", "setting": "online"}, marks=pytest.mark.long),
+    ],
     ids=str,
 )
 def test_old_data_is_scored_and_gives_the_methods_state(changes, team, tmp_path, cluster):

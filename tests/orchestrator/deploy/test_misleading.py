@@ -89,6 +89,7 @@ def test_its_own_predictions_are_not_the_truth(trained, tmp_path):
             evaluate(trained / "out", folder, split=split)
 
 
+@pytest.mark.long
 def test_a_removed_scene_is_not_exported_even_if_the_data_has_moved(trained, tmp_path):
     out = shutil.copytree(trained / "out", tmp_path / "out")
     moved = shutil.copytree(trained / "a", tmp_path / "moved")
@@ -104,6 +105,7 @@ def test_a_removed_scene_is_not_exported_even_if_the_data_has_moved(trained, tmp
         export(out, tmp_path / "bundle", "er-s1", with_memory=True)
 
 
+@pytest.mark.long
 def test_edited_summaries_are_kept_and_unedited_ones_replaced(trained, tmp_path):
     out = shutil.copytree(trained / "out", tmp_path / "out")
     names = ["best.yaml", "runs.parquet", "trials.parquet"]

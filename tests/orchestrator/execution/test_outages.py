@@ -98,6 +98,7 @@ def test_every_kind_of_request_waits_for_the_store(tmp_path, caplog):
 
 
 @pytest.mark.parametrize("moment", ["listing", "header", "pixels"])
+@pytest.mark.long
 def test_a_sound_scene_is_not_called_damaged(tmp_path, moment):
     def patches(path, folder, before_decoding=lambda: None):
         split = find_splits(Domain(name="a", path=path), ("no", "yes"), data_seed=0)["train"]
@@ -122,6 +123,7 @@ def test_a_sound_scene_is_not_called_damaged(tmp_path, moment):
 
 
 @pytest.mark.parametrize("method", ["PUT", "POST"])
+@pytest.mark.long
 def test_an_outage_that_begins_within_an_upload_loses_nothing(tmp_path, method):
     """At its one part, or at the request that completes it."""
     (tmp_path / "weights").write_bytes(b"hours of training")
@@ -146,12 +148,14 @@ def test_slow_failures_are_one_outage(monkeypatch):
         outages.retrying("gs://bucket", request)
 
 
+@pytest.mark.long
 def test_a_server_with_no_tls_is_a_mistake_and_no_outage(monkeypatch):
     monkeypatch.setattr(outages, "PATIENCE_SECONDS", 0)
     with s3.s3_bucket() as (_, uri), pytest.raises(InputError, match="Check the URI"):
         Store(uri("out").replace("scheme=http&", ""))
 
 
+@pytest.mark.long
 def test_a_server_that_is_not_there_is_waited_for_and_then_named(monkeypatch):
     monkeypatch.setattr(outages, "PATIENCE_SECONDS", 0)
     location = f"s3://name:hush@bucket/out{s3.options(free_port())}"

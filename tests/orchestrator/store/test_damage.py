@@ -68,6 +68,7 @@ def command(*arguments):
         "stages/*/*/*",
     ],
 )
+@pytest.mark.long
 def test_no_damaged_file_gives_a_traceback(sound, out, tmp_path, monkeypatch, pattern, how):
     def no_cluster(*arguments):
         raise RunError("it would train")
@@ -101,6 +102,7 @@ def test_no_damaged_file_gives_a_traceback(sound, out, tmp_path, monkeypatch, pa
 
 
 @pytest.mark.parametrize("name", ["settings", "environment", "seconds"])
+@pytest.mark.long
 def test_a_stage_whose_marker_lacks_a_part_is_unfinished(sound, out, name):
     key = read_records(Store(out))[0]["trainings"][-1]
     marker = Store(out).finished(key)
@@ -121,6 +123,7 @@ def test_damaged_inputs_are_made_again_to_the_same_result(sound, out, tmp_path, 
     assert found.matrix == run(longer, shutil.copytree(sound[1], tmp_path / "whole"))[0].matrix
 
 
+@pytest.mark.long
 def test_a_stage_with_a_damaged_marker_or_checkpoint_is_made_again(sound, out):
     key = read_records(Store(out))[0]["trainings"][-1]
     damage([out / f"markers/{key}.json"], "cut short")
@@ -128,6 +131,7 @@ def test_a_stage_with_a_damaged_marker_or_checkpoint_is_made_again(sound, out):
     assert run(sound[0], out)[0].matrix == sound[2].matrix
 
 
+@pytest.mark.long
 def test_plan_refuses_the_bundles_that_run_refuses(sound, tmp_path):
     export(sound[1], tmp_path / "whole", with_memory=True)
     for number, pattern in enumerate(["weights.safetensors", "carry/train-0/*", "carry/state*"]):
@@ -141,6 +145,7 @@ def test_plan_refuses_the_bundles_that_run_refuses(sound, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["report.html", "best.yaml", "runs/mine.json", "stages/notes"])
+@pytest.mark.long
 def test_a_users_files_are_not_taken_for_an_output_folders(sound, tmp_path, name):
     (tmp_path / name).parent.mkdir(exist_ok=True)
     (tmp_path / name).write_text("mine")
@@ -150,6 +155,7 @@ def test_a_users_files_are_not_taken_for_an_output_folders(sound, tmp_path, name
     assert [file.read_text() for file in tmp_path.rglob("*") if file.is_file()] == ["mine"]
 
 
+@pytest.mark.long
 def test_one_output_folder_inside_another(sound, out):
     with pytest.raises(InputError, match="lies in a part of the output folder"):
         run(sound[0], out / "runs/inner")
@@ -159,6 +165,7 @@ def test_one_output_folder_inside_another(sound, out):
         assert len(load_results(out)) == len(load_results(out / place)) == 1
 
 
+@pytest.mark.long
 def test_a_read_only_folder_is_named(sound, out):
     under = tiny.isolated("--mount", setup=f"mount --bind -o ro {out} {out}")
     for arguments in (["run", sound[0], "--out", out], ["clean", out]):
