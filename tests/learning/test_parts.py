@@ -156,6 +156,19 @@ def test_importance_is_taken_patch_by_patch_and_summed_over_domains(name):
     assert torch.allclose(*slopes, rtol=1e-4, atol=1e-8)
 
 
+@pytest.mark.parametrize("kind", [torch.float64, torch.bfloat16])
+def test_a_stored_importance_of_another_type_gives_the_same_penalty(kind):
+    network = rig.network(2)
+    stored = {name: x.to(kind) for name, x in consolidated("ewc", network, rig.patches(3)).items()}
+    nudge(network)
+    found, expected = (
+        build("ewc").penalty(network, state, np.inf)(None, None)
+        for state in (dict(stored), {name: x.float() for name, x in stored.items()})
+    )
+    assert expected > 0
+    torch.testing.assert_close(found, expected)
+
+
 def test_importance_reads_a_bounded_sample():
     network = rig.network()
     consolidated("ewc", network, rig.patches(9), samples=4)
