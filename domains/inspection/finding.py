@@ -66,7 +66,9 @@ def _domain_in(folder: Path, name: str, paths: list[str]) -> Found | None:
 
 
 def _domain(name: str, folder: Path, **keys: Any) -> Domain:
-    require_utf8(folder)
+    globs = ("".join(keys.get(key) or "") for key in ("images", "dates", "masks", "area"))
+    for path in (folder.resolve(), *(folder / each for each in globs)):
+        require_utf8(path)
     return Domain(name=name, path=folder, **keys)
 
 

@@ -18,6 +18,7 @@ from orchestrator.experiment.document import (
     flatten,
     parse_override,
     read_document,
+    require_text,
     with_value,
 )
 from orchestrator.experiment.names import only_tunes, spell_out
@@ -47,6 +48,7 @@ class Experiment:
         for key in document:
             if key not in known:
                 raise InputError(f"unknown key '{key}'. {suggest(str(key), known)}")
+        require_text(document)
         # A heading with nothing under it is a section left at its defaults.
         self.document = {key: value for key, value in document.items() if value is not None}
         self.modules = (self.folder / str(self.document.get("modules", "."))).resolve()

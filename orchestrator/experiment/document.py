@@ -3,12 +3,14 @@
 import io
 import re
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.constructor import DuplicateKeyError, SafeConstructor
+from ruamel.yaml.reader import ReaderError
 from ruamel.yaml.representer import SafeRepresenter
 from ruamel.yaml.scanner import Scanner
 from ruamel.yaml.tokens import Token
@@ -22,8 +24,9 @@ MAX_DEPTH = 32
 MAX_VALUES = 200_000
 
 _BARE_COLOUR = re.compile(r"(?:^|[{,])[ \t]*(#[0-9A-Fa-f]{6})[ \t]*:", re.MULTILINE)
-# In indentation, or after a key, a dash or a comma. Within a name it is only a character.
-_HARD_SPACE = re.compile(r"^(?:[^#\"'\n]*[-:,])? *\xa0", re.MULTILINE)
+_NOT_UTF8 = re.compile(r"[\ud800-\udfff]")  # as Python holds the bytes that it could not decode
+_COMMENT = re.compile(r"(?:^|[ \t])#.*")
+_SPACES = re.compile(r"[ \t\xa0]+")
 # ruamel.yaml would leave these bare: a leading : or ? within brackets, unusual white space, a #.
 _MISREAD = re.compile(r"^[:?]|[^\S ]|#")
 # Under these, the rest of a dotted key is one key.
@@ -90,17 +93,25 @@ def parse(text: str, source: str) -> Any:
     """Parse YAML text into plain values. `source` names the text in the messages of errors."""
     yaml = YAML(typ="safe", pure=True)
     yaml.Scanner, yaml.Constructor, yaml.max_depth = _Scanner, _Constructor, MAX_DEPTH
-    mark = None
+    scanned = text
     try:
         return _unshare(yaml.load(text), source)
+    except ReaderError as error:
+        scanned, line = "", text.count("\n", 0, error.position) + 1
+        raise InputError(
+            f"{source}, line {line}: {text[error.position]!a} is a control character, or is not "
+            "UTF-8. Retype it."
+        ) from None
     except YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
+        if mark := getattr(error, "problem_mark", None):
+            scanned = text[: mark.index] + text[mark.index :].partition("\n")[0]
         place = f"{source}, line {mark.line + 1}" if mark else source
         raise InputError(f"{place}: {_cause(error)}") from error
-    except (TypeError, ValueError) as error:
-        raise error if isinstance(error, InputError) else InputError(f"{source}: {error}") from None
+    except InputError:
+        raise
+    except (AssertionError, LookupError, TypeError, ValueError) as error:  # as for `!!bool x`
+        raise InputError(f"{source}: this is not valid YAML: {error}.") from None
     finally:  # either slip may make the text invalid, or leave it valid with another meaning
-        scanned = text[: mark.index] + text[mark.index :].partition("\n")[0] if mark else text
         _refuse_slips(_blanked(scanned, yaml.scanner.quoted), source)
 
 
@@ -121,11 +132,19 @@ def _refuse_slips(text: str, source: str) -> None:
                 f"{source}, line {text.count(chr(10), 0, start) + 1}: YAML takes {colour[1]} for "
                 f'a comment. Put the colour in quotes: "{colour[1]}".'
             )
-    if space := _HARD_SPACE.search(text):
-        raise InputError(
-            f"{source}, line {text.count(chr(10), 0, space.end()) + 1}: this has a no-break space, "
-            "as text copied from a web page does. Retype the line's spaces."
-        )
+    for number, line in enumerate(text.split("\n"), 1):
+        if _has_hard_space(_COMMENT.sub("", line)):
+            raise InputError(
+                f"{source}, line {number}: this has a no-break space, as text copied from a web "
+                "page does. Retype the line's spaces."
+            )
+
+
+def _has_hard_space(line: str) -> bool:
+    """Whether one is beside punctuation or an end of the line. In a name it is only a character."""
+    line = f"\n{line}\n"
+    runs = (run for run in _SPACES.finditer(line) if "\xa0" in run[0])
+    return any(line[run.start() - 1] in "\n-:,[{" or line[run.end()] in "\r\n#:,]}" for run in runs)
 
 
 def _cause(error: YAMLError) -> str:
@@ -156,6 +175,24 @@ def _unshare(document: Any, source: str) -> Any:
         return [copy(item, depth + 1) for item in value] if isinstance(value, list) else value
 
     return copy(document, 0)
+
+
+def require_text(value: Any, key: str = "") -> None:
+    """Raise InputError for text, anywhere in a document, that no record or path can hold."""
+    if isinstance(value, Mapping):
+        for name, item in value.items():
+            require_text(name, key)
+            require_text(item, f"{key}.{name}" if key else str(name))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            require_text(item, key)
+    elif isinstance(value, str) and "\0" in value:
+        raise InputError(
+            f"{key}: {value!a} has a null character, which \\0 stands for in double quotes. "
+            "Use single quotes."
+        )
+    elif isinstance(value, str) and _NOT_UTF8.search(value):
+        raise InputError(f"{key}: {value!a} is not UTF-8. If it names a folder, rename that.")
 
 
 def to_yaml(document: Document) -> str:

@@ -162,7 +162,8 @@ def _path_from(folder: Path, target: Path) -> str:
     """A relative path, so that file and data can move together, if they share a top folder."""
     if folder.parts[:2] != target.parts[:2]:
         return target.as_posix()
-    return Path(os.path.relpath(target, folder)).as_posix()
+    path = Path(os.path.relpath(target, folder)).as_posix()
+    return f"./{path}" if path.startswith("~") else path  # which would be a home folder
 
 
 def _scalar(text: str) -> str:

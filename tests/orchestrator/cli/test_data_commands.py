@@ -187,8 +187,9 @@ def test_init_lists_the_values_that_it_finds(tmp_path, values, palette, labels):
     output("inspect", tmp_path / "e.yaml")
 
 
-def test_init_writes_any_name_so_that_it_reads_back(tmp_path):
-    root = fill(tmp_path / "a\x85b, #ff0000: c", 4)
+@pytest.mark.parametrize("name", ["a\x85b, #ff0000: c", "~", "~root"])
+def test_init_writes_any_name_so_that_it_reads_back(tmp_path, name):
+    root = fill(tmp_path / name, 4)
     output("init", root, "--out", tmp_path / "e.yaml")
     assert Experiment.load(tmp_path / "e.yaml").config.domains[0].path == root
 
@@ -208,6 +209,18 @@ def test_a_folder_whose_name_is_not_utf8_is_named(tmp_path):
         with pytest.raises(InputError, match=message):
             write(moved / "out")
     assert not (moved / "out").exists()
+
+
+@pytest.mark.parametrize("part", ["ok", "ok/images"])
+def test_init_refuses_a_linked_or_inner_folder_whose_name_is_not_utf8(tmp_path, part):
+    fill(tmp_path / "data/ok", 4)
+    folder, name = tmp_path / "data" / part, os.fsdecode(b"r\xe9g")
+    if part == "ok":
+        folder.symlink_to(folder.rename(tmp_path / name))
+    else:
+        folder.rename(folder.with_name(name))
+    assert "is not UTF-8" in refusal("init", tmp_path / "data", "--out", tmp_path / "e.yaml")
+    assert not (tmp_path / "e.yaml").exists()
 
 
 def test_init_says_what_it_leaves_out_and_overwrites_nothing(tmp_path):

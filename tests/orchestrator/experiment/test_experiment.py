@@ -70,6 +70,7 @@ def test_the_online_defaults(load):
         CLEAN.replace("3C1098", "3c1098"),
         CLEAN.replace("0: back", '"0": back'),
         CLEAN + "model:\n",
+        CLEAN + "seed: 0  # graine\xa0: la première,\xa0\n#\xa0fin",
         CLEAN + '# "#FFFFFF": building\n# once {#FFFFFF: building}\n',
         "x-rate: &rate {lr: 0.001}\n" + CLEAN.replace("  lr: 0.001", "  <<: *rate"),
     ],
@@ -93,6 +94,19 @@ def test_a_file_as_users_save_it(load, saved):
         (CLEAN.replace('": building', '":\xa0building'), "line 6: this has a no-break space"),
         (CLEAN.replace('": building', '": \xa0building'), "line 6: this has a no-break space"),
         (CLEAN.replace("background, ", '"background",\xa0'), "line 1: this has a no-break space"),
+        (CLEAN.replace("name: town", "name: town \xa0# a"), "line 3: this has a no-break space"),
+        (CLEAN + "method: keep\xa0\r\n", "line 10: this has a no-break space"),
+        (CLEAN + 'name: "a"\xa0 # mine', "line 10: this has a no-break space"),
+        (CLEAN + "patch: {size: 32}\xa0", "line 10: this has a no-break space"),
+        (CLEAN.replace("[back", "[\xa0back"), "line 1: this has a no-break space"),
+        (CLEAN.replace("  lr:", "  lr\xa0:"), "line 9: this has a no-break space"),
+        (CLEAN + "name: 'a, #ff0000: b'\nseed: \x92", "line 11: .*x92' is a control character"),
+        (CLEAN.replace("data/town", r'"data\0501"'), "domains.path: .*Use single quotes"),
+        (CLEAN + r'name: "r\udce9g"', "name: .* is not UTF-8"),
+        (CLEAN.replace("#3C1098", r"\udce9"), "domains.labels: .* is not UTF-8"),
+        ("%YAML 1.3\n---\n" + CLEAN, "not valid YAML"),
+        (CLEAN + "seed: !!bool x", "not valid YAML"),
+        (CLEAN + "seed: !!float ''", "not valid YAML"),
         ("name: 'a, #ff0000: b'\n" + CLEAN.replace("  lr", "\tlr"), "line 10: .*tabs"),
         (CLEAN.replace("  lr", "\tlr") + "name: 'a, #ff0000: b'", "line 9: .*tabs"),
         (CLEAN + "name: 'a, #ff0000: b'\nname: c", 'line 11: found duplicate key "name"'),
@@ -135,6 +149,15 @@ def test_a_file_as_users_save_it(load, saved):
 def test_a_mistake_is_named_with_its_fix(load, text, message):
     with pytest.raises(InputError, match=rf"e\.yaml.*{message}"):
         load(text)
+
+
+def test_a_no_break_space_within_a_name_is_part_of_it(load):
+    assert load(CLEAN + "name: Le\xa0Havre \xa0sud").config.name == "Le\xa0Havre \xa0sud"
+
+
+def test_an_override_that_is_not_utf8_is_named(load):
+    with pytest.raises(InputError, match=r"the override of name.*udce9' .* not UTF-8"):
+        load(CLEAN, "name=r\udce9g")
 
 
 def test_overrides_reach_into_names_lists_and_the_grid(load):
