@@ -101,15 +101,18 @@ def make(
 
     with explaining_a_full_disk(store.volume), ExitStack() as ray:
         resources, count = runs[0].config.resources, len(runs)
-        if missing := unfinished(store, goals):
-            from orchestrator.execution.engine import advance, engine, started_early
+        early = None
+        if unfinished(store, goals):
+            from orchestrator.execution.engine import started_early
 
             early = ray.enter_context(started_early(resources, count, checked, address))
         load = checked()
         store.create()
         with announce(store, "run") as command:
             failures = {}
-            if missing:
+            if unfinished(store, goals):
+                from orchestrator.execution.engine import advance, engine
+
                 with engine(command, goals, resources, count, load, address, early) as scheduler:
                     write_records(store, records)  # only now: a run with bad data must replace none
                     scheduler.add(goals)

@@ -16,7 +16,7 @@ from orchestrator.results.records import read_records, stages_of
 from orchestrator.results.result import write_tables
 from orchestrator.stages import Pretrained
 from orchestrator.store import DamagedError, Store
-from orchestrator.store.commands import announce
+from orchestrator.store.commands import announce, live_commands
 from orchestrator.store.markers import Marker
 from orchestrator.store.memory import PICKS, POSITION
 from orchestrator.store.reader import POOL, ROUTER, STATE, WEIGHTS
@@ -86,7 +86,7 @@ def clean(
                 store.drop(key)
             for name in leftovers:
                 volume.remove(f"stages/{name}")
-            for name in set(volume.json_names("commands")) - {command.name}:
+            for name in set(volume.json_names("commands")) - live_commands(store).keys():
                 if _COMMAND.fullmatch(name):
                     volume.remove(f"commands/{name}.json")
             if forget:  # nothing else changes the results

@@ -28,10 +28,10 @@ def report(
     force: Force = False,
 ) -> None:
     """Write DIR/report.html: what leads, and the figures behind it. The page works offline."""
-    from domains.errors import InputError
     from orchestrator.console import plain
     from orchestrator.report import REPORT, draw_report, refuse_losing_report
     from orchestrator.store import Store
+    from orchestrator.store.commands import announce
 
     store = Store.existing(folder)
     if not force:
@@ -41,9 +41,7 @@ def report(
         from orchestrator.report.files import save_figures
 
         saved = save_figures(store, figures, form.value, force)
-    try:
+    with announce(store, "report"):
         draw_report(store)
-    except PermissionError:
-        raise InputError(f"{store.volume} is read-only. Report on a copy of it.") from None
     for path in (store.volume.address_of(REPORT), *saved):
         print(plain(str(path)))

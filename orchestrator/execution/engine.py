@@ -62,12 +62,7 @@ def engine(
     """
     fetch_pretrained(command.store, goals)  # before any node is paid for
     with connect(address), ExitStack() as stack:
-        notice = NodeNotice()
-
-        def waiting(shape: capacity.Shape) -> None:
-            notice(shape)
-            command.refresh_note()
-
+        waiting = NodeNotice()
         trainers = trainers or _trainers(resources, runs, load, waiting)
         shape = trainers.shape
         if isinstance(volume := command.store.volume, Disk):

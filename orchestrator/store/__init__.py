@@ -175,12 +175,20 @@ class Store:
 
     def open_file(self, key: str, name: str) -> pa.NativeFile:
         """Open one file of a finished stage where it lies, without copying or hashing it."""
-        path = f"{self.volume.root}/{self.finished(key)['folder']}/{name}"
-        return self.volume.filesystem.open_input_file(path)
+        file = f"{self.finished(key)['folder']}/{name}"
+        try:
+            return self.volume.filesystem.open_input_file(f"{self.volume.root}/{file}")
+        except FileNotFoundError:
+            raise DamagedError.of(key, f"{self.volume.address_of(file)} has gone") from None
 
     def forget(self) -> None:
         """Read markers afresh from now on, since another process may have dropped a stage."""
         self._markers.clear()
+
+    def forget_dropped(self) -> None:
+        """As `forget`, but only for the stages whose markers have gone. It takes one listing."""
+        for key in self._markers.keys() - self.keys():
+            del self._markers[key]
 
     def drop(self, key: str) -> None:
         """Delete a stage: its marker first, then the note of its failure and all its files."""

@@ -2,6 +2,7 @@
 
 import json
 import platform
+import threading
 import time
 import uuid
 from collections.abc import Iterator
@@ -10,25 +11,27 @@ from typing import Any
 
 import psutil
 
-from domains.errors import OutageError
+from domains.errors import InputError, OutageError
 from orchestrator.errors import explaining_a_read_only_folder
 from orchestrator.store import Store
 
 # A command on another machine that has been silent for this long is taken for dead.
 _SILENCE_SECONDS = 300.0
+_RENEWAL_SECONDS = 60.0
 _NOTE_SECONDS = 2.0
 # This process's commands that have ended. An outage may have kept one from removing its note.
 _ended: set[str] = set()
 
 
 class Command:
-    """This process's work on an output folder. `verb` is `run`, `search` or `clean`."""
+    """This process's work on a folder. `verb` is `run`, `search`, `report` or `clean`."""
 
     def __init__(self, store: Store, verb: str) -> None:
         self.store = store
         self.name = uuid.uuid4().hex
         process = psutil.Process()
         self._noted_at = 0.0
+        self._state: dict[str, Any] = {}
         self._identity = {
             "verb": verb,
             "host": platform.node(),
@@ -36,17 +39,24 @@ class Command:
             "born": process.create_time(),
         }
 
-    def write_note(self, **state: Any) -> None:
-        """Write the note that says who this command is and that it is alive, with `state` added."""
-        note = {**self._identity, "updated": time.time(), **state}
+    def write_note(self) -> None:
+        """Write the note that says who this command is, that it is alive, and its latest state."""
+        note = {**self._identity, "updated": time.time(), **self._state}
         self.store.volume.write_json(f"commands/{self.name}.json", note)
 
     def refresh_note(self, **state: Any) -> None:
-        """Write the note, at most every two seconds. A full disk is left for a stage to report."""
+        """Note this state, at most every two seconds. A full disk is left for a stage to report."""
+        self._state = state
         if time.monotonic() - self._noted_at > _NOTE_SECONDS:
             with suppress(OSError):
-                self.write_note(**state)
+                self.write_note()
             self._noted_at = time.monotonic()
+
+    def renew_note_until(self, ended: threading.Event) -> None:
+        """Keep the note fresh for other machines. Errors are left for the work to report."""
+        while not ended.wait(_RENEWAL_SECONDS):
+            with suppress(OSError, OutageError, InputError):
+                self.write_note()
 
     def others(self) -> list[dict[str, Any]]:
         """The notes of the other commands that are at work on the folder."""
@@ -58,16 +68,22 @@ def announce(store: Store, verb: str) -> Iterator[Command]:
     """Keep a command's note in the folder during the block, first waiting for any `clean` to end.
 
     The note is written before others are looked for, so of any two commands, one sees the other.
+    A `clean` may have deleted stages until then, so ask only within the block what is finished.
     """
-    command = Command(store, verb)
+    command, ended = Command(store, verb), threading.Event()
     with explaining_a_read_only_folder(store.volume):
         command.write_note()
+    renewal = threading.Thread(target=command.renew_note_until, args=[ended], daemon=True)
+    renewal.start()
     try:
         while verb != "clean" and any(note["verb"] == "clean" for note in command.others()):
             time.sleep(0.2)
+        store.forget_dropped()
         yield command
     finally:
         _ended.add(command.name)
+        ended.set()
+        renewal.join()
         with suppress(OSError, OutageError):
             store.volume.remove(f"commands/{command.name}.json")
 

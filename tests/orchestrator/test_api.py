@@ -98,6 +98,19 @@ def test_a_scan_in_parts_gives_the_same_pool(grid, tmp_path, monkeypatch):
 
 
 @pytest.mark.long
+def test_a_run_makes_again_what_clean_deleted_while_it_was_starting(grid, tmp_path, monkeypatch):
+    experiment, out, results = grid
+    shutil.copytree(out, tmp_path, dirs_exist_ok=True)
+    monkeypatch.setattr("orchestrator.cleaning.write_report", lambda store: None)
+    monkeypatch.setattr("orchestrator.api.write_report", lambda store: None)
+    monkeypatch.setattr(Store, "create", lambda _: cleaning.clean(tmp_path, [results[0].run]))
+    run(experiment, tmp_path)
+    found, expected = (
+        {r.run: r.matrix for r in each} for each in (load_results(tmp_path), results)
+    )
+    assert found == expected
+
+
 def test_adding_a_domain_trains_one_stage_and_clean_frees_only_what_is_unused(grid, tmp_path):
     (short,) = run(tiny.experiment(domains=FOUR[:3]), tmp_path)
     before = tiny.trained(tmp_path)

@@ -58,6 +58,14 @@ def test_a_stage_whose_files_were_deleted_is_unfinished(store):
     assert Store(store.volume.path).marker(KEY) is None
 
 
+def test_a_file_that_another_command_has_deleted_is_named(store):
+    write(store, "x")
+    store.finished(KEY)
+    Store(store.volume.location).drop(KEY)
+    with pytest.raises(DamagedError, match="/a has gone"):
+        store.open_file(KEY, "a")
+
+
 def test_a_changed_file_is_never_used(store):
     write(store, "x")
     (store.volume.path / store.finished(KEY)["folder"] / "a").write_text("y")
