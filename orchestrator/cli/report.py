@@ -29,6 +29,7 @@ def report(
 ) -> None:
     """Write DIR/report.html: what leads, and the figures behind it. The page works offline."""
     from orchestrator.console import plain
+    from orchestrator.errors import explaining_a_read_only_folder
     from orchestrator.report import REPORT, draw_report, refuse_losing_report
     from orchestrator.store import Store
     from orchestrator.store.commands import announce
@@ -37,11 +38,12 @@ def report(
     if not force:
         refuse_losing_report(store)
     saved = []
-    if figures:
-        from orchestrator.report.files import save_figures
-
-        saved = save_figures(store, figures, form.value, force)
     with announce(store, "report"):
-        draw_report(store)
+        if figures:
+            from orchestrator.report.files import save_figures
+
+            saved = save_figures(store, figures, form.value, force)
+        with explaining_a_read_only_folder(store.volume):
+            draw_report(store)
     for path in (store.volume.address_of(REPORT), *saved):
         print(plain(str(path)))

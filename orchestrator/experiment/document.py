@@ -48,8 +48,12 @@ class _Scanner(Scanner):
         self.quoted: list[Token] = []
 
     def scan_flow_scalar(self, *given: Any) -> Token:
-        self.quoted.append(super().scan_flow_scalar(*given))
-        return self.quoted[-1]
+        self.quoted.append(token := super().scan_flow_scalar(*given))
+        # JSON escapes an emoji as two halves, which ruamel.yaml leaves apart.
+        token.value = token.value.encode("utf-16", "surrogatepass").decode(
+            "utf-16", "surrogatepass"
+        )
+        return token
 
     def scan_block_scalar(self, *given: Any, **named: Any) -> Token:
         self.quoted.append(super().scan_block_scalar(*given, **named))
@@ -100,7 +104,7 @@ def parse(text: str, source: str) -> Any:
         scanned, line = "", text.count("\n", 0, error.position) + 1
         raise InputError(
             f"{source}, line {line}: {text[error.position]!a} is a control character, or is not "
-            "UTF-8. Retype it."
+            "UTF-8. Retype it, or save the file as UTF-8."
         ) from None
     except YAMLError as error:
         if mark := getattr(error, "problem_mark", None):
@@ -136,7 +140,7 @@ def _refuse_slips(text: str, source: str) -> None:
         if _has_hard_space(_COMMENT.sub("", line)):
             raise InputError(
                 f"{source}, line {number}: this has a no-break space, as text copied from a web "
-                "page does. Retype the line's spaces."
+                "page does. Retype the line's spaces, or put a name that has one in quotes."
             )
 
 
@@ -186,9 +190,9 @@ def require_text(value: Any, key: str = "") -> None:
     elif isinstance(value, list | tuple):
         for item in value:
             require_text(item, key)
-    elif isinstance(value, str) and "\0" in value:
+    elif isinstance(value, str | Path) and "\0" in str(value):
         raise InputError(
-            f"{key}: {value!a} has a null character, which \\0 stands for in double quotes. "
+            f"{key}: {str(value)!a} has a null character, which \\0 stands for in double quotes. "
             "Use single quotes."
         )
     elif isinstance(value, str) and _NOT_UTF8.search(value):

@@ -12,6 +12,7 @@ from typing import Any
 import psutil
 
 from domains.errors import InputError, OutageError
+from orchestrator.console import say
 from orchestrator.errors import explaining_a_read_only_folder
 from orchestrator.store import Store
 
@@ -57,6 +58,22 @@ class Command:
         while not ended.wait(_RENEWAL_SECONDS):
             with suppress(OSError, OutageError, InputError):
                 self.write_note()
+                if ended.is_set():  # meanwhile, since an outage can hold a write for minutes
+                    self.remove_note()
+
+    def remove_note(self) -> None:
+        """Delete the note, if the folder can be reached."""
+        with suppress(OSError, OutageError):
+            self.store.volume.remove(f"commands/{self.name}.json")
+
+    def wait_for_clean(self) -> None:
+        """Return once no other command is cleaning the folder."""
+        said = False
+        while any(note["verb"] == "clean" for note in self.others()):
+            if not said:
+                say(f"Waiting for `keepseg clean` to end in {self.store.volume}.")
+                said = True
+            time.sleep(0.2)
 
     def others(self) -> list[dict[str, Any]]:
         """The notes of the other commands that are at work on the folder."""
@@ -71,21 +88,18 @@ def announce(store: Store, verb: str) -> Iterator[Command]:
     A `clean` may have deleted stages until then, so ask only within the block what is finished.
     """
     command, ended = Command(store, verb), threading.Event()
-    with explaining_a_read_only_folder(store.volume):
+    with explaining_a_read_only_folder(store.volume.address_of("commands")):
         command.write_note()
-    renewal = threading.Thread(target=command.renew_note_until, args=[ended], daemon=True)
-    renewal.start()
     try:
-        while verb != "clean" and any(note["verb"] == "clean" for note in command.others()):
-            time.sleep(0.2)
+        threading.Thread(target=command.renew_note_until, args=[ended], daemon=True).start()
+        if verb != "clean":
+            command.wait_for_clean()
         store.forget_dropped()
         yield command
     finally:
         _ended.add(command.name)
         ended.set()
-        renewal.join()
-        with suppress(OSError, OutageError):
-            store.volume.remove(f"commands/{command.name}.json")
+        command.remove_note()
 
 
 def live_commands(store: Store) -> dict[str, dict[str, Any]]:

@@ -155,6 +155,10 @@ def test_a_no_break_space_within_a_name_is_part_of_it(load):
     assert load(CLEAN + "name: Le\xa0Havre \xa0sud").config.name == "Le\xa0Havre \xa0sud"
 
 
+def test_an_emoji_may_be_escaped_as_json_does(load):
+    assert load(CLEAN + r'name: "a\ud83c\udf0d"').config.name == "a🌍"
+
+
 def test_an_override_that_is_not_utf8_is_named(load):
     with pytest.raises(InputError, match=r"the override of name.*udce9' .* not UTF-8"):
         load(CLEAN, "name=r\udce9g")

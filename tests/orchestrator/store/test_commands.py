@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from domains.errors import InputError
-from orchestrator import cleaning, report
+from orchestrator import cleaning
 from orchestrator.cli import app
 from orchestrator.store import Store, commands
 from orchestrator.store.commands import announce, live_commands
@@ -47,11 +47,24 @@ def test_clean_removes_dead_notes_and_leaves_that_of_a_waiting_run(store, tmp_pa
     assert left == (["run"], 1)
 
 
-def test_clean_refuses_while_a_report_is_drawn(store, tmp_path, monkeypatch):
-    monkeypatch.setattr(report, "draw_report", lambda _: cleaning.clean(tmp_path, dry_run=True))
-    error = CliRunner().invoke(app, ["report", str(tmp_path)]).exception
+@pytest.mark.parametrize("step", ["draw_report", "files.save_figures"])
+def test_clean_refuses_while_a_report_is_drawn(store, tmp_path, monkeypatch, step):
+    monkeypatch.setattr(
+        f"orchestrator.report.{step}", lambda *_: cleaning.clean(tmp_path, dry_run=True)
+    )
+    arguments = ["report", str(tmp_path), "--figures", str(tmp_path / "figures")]
+    error = CliRunner().invoke(app, arguments[: 2 if step == "draw_report" else 4]).exception
     assert isinstance(error, InputError)
     assert "in use by another command" in str(error)
+
+
+def test_a_report_that_cannot_be_written_is_named(store, tmp_path):
+    notes = tmp_path / "commands"
+    notes.mkdir()
+    mounts = f"mount --bind -o ro {tmp_path} {tmp_path} && mount -t tmpfs none {notes}"
+    done = tiny.keepseg("report", tmp_path, under=tiny.isolated("--mount", setup=mounts))
+    assert done.returncode == 2
+    assert f"{tmp_path} cannot be written (Read-only" in done.stderr
 
 
 def test_a_silent_commands_note_is_renewed_with_its_state_until_it_ends(store, monkeypatch):
@@ -65,4 +78,14 @@ def test_a_silent_commands_note_is_renewed_with_its_state_until_it_ends(store, m
             return note["updated"] > first["updated"] and note.get("seconds_left")
 
         assert tiny.wait_for(renewed, seconds=60) == 5
+    tiny.wait_for(lambda: not store.volume.json_names("commands"), seconds=60)
+
+
+def test_a_renewal_that_lands_after_its_command_has_ended_leaves_no_note(store, monkeypatch):
+    command, ended = commands.Command(store, "run"), threading.Event()
+    write = command.write_note
+    monkeypatch.setattr(commands, "_RENEWAL_SECONDS", 0)
+    monkeypatch.setattr(command, "write_note", lambda: (ended.set(), write()))
+    command.renew_note_until(ended)
+    assert "commands" in store.volume.entries()
     assert store.volume.json_names("commands") == []
