@@ -97,7 +97,6 @@ def test_a_scan_in_parts_gives_the_same_pool(grid, tmp_path, monkeypatch):
         assert picks["id"] == pq.read_table(folder / "picks.parquet")["id"]
 
 
-@pytest.mark.long
 def test_a_run_makes_again_what_clean_deleted_while_it_was_starting(grid, tmp_path, monkeypatch):
     experiment, out, results = grid
     shutil.copytree(out, tmp_path, dirs_exist_ok=True)
@@ -111,6 +110,7 @@ def test_a_run_makes_again_what_clean_deleted_while_it_was_starting(grid, tmp_pa
     assert found == expected
 
 
+@pytest.mark.long
 def test_adding_a_domain_trains_one_stage_and_clean_frees_only_what_is_unused(grid, tmp_path):
     (short,) = run(tiny.experiment(domains=FOUR[:3]), tmp_path)
     before = tiny.trained(tmp_path)
