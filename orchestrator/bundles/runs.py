@@ -67,6 +67,29 @@ def choose_run(store: Store, run: str | None, with_pixels: bool = False) -> Reco
 
 
 @contextmanager
+def requiring_record(store: Store, record: Record) -> Iterator[None]:
+    """Raise InputError if the run is dropped before the block ends, in place of what that caused.
+
+    Readers pass over stages that are missing. `clean` deletes a run's record before its stages,
+    so while the record is there, none was missing for that reason.
+    """
+
+    def check() -> None:
+        if store.volume.read(f"runs/{record['run']}.json") is None:
+            raise InputError(
+                f"another command dropped run {record['run']} from {store.volume} while this one "
+                "was reading it."
+            ) from None
+
+    try:
+        yield
+    except (DamagedError, LookupError, OSError, ValueError):
+        check()
+        raise
+    check()
+
+
+@contextmanager
 def open_run(store: Store, record: Record) -> Iterator[Bundle]:
     """Yield a finished run's last model as a `Bundle`, whose folder is that of its last stage."""
     config, last = record["config"], record["trainings"][-1]

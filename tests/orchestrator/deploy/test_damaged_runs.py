@@ -1,11 +1,13 @@
 """Commands that read a damaged output folder need only the files that they use, and delete none."""
 
+import pkgutil
 import shutil
 
 import pytest
 
 from domains.errors import InputError
-from orchestrator import evaluate, export, predict
+from orchestrator import evaluate, export, load_results, predict
+from orchestrator.cleaning import clean
 from orchestrator.experiment.document import to_yaml
 from orchestrator.store import DamagedError
 from tests import tiny
@@ -81,3 +83,29 @@ def test_damaged_pixels_are_neither_exported_nor_deleted(out, tmp_path, how):
     with pytest.raises(DamagedError, match=r"images\.bin"):
         export(out, tmp_path / "bundle", with_memory=True)
     assert (stored(out), (tmp_path / "bundle").exists()) == (before, False)
+
+
+@pytest.mark.parametrize(
+    ("command", "before"),
+    [
+        (0, "orchestrator.bundles.learned.with_profiles"),
+        (1, "orchestrator.deploy.evaluating.decode"),
+        (2, "orchestrator.bundles.exporting.results_of"),
+        (2, "orchestrator.bundles.exporting.with_profiles"),
+        (2, "orchestrator.bundles.routers.write_router"),  # which would count the domain as unseen
+    ],
+)
+def test_a_run_that_is_forgotten_while_it_is_read_is_named_and_nothing_is_written(
+    online, out, monkeypatch, command, before
+):
+    (result,), step = load_results(out), pkgutil.resolve_name(before)
+
+    def after_a_clean(*arguments):
+        clean(out, forget=[result.run])
+        return step(*arguments)
+
+    monkeypatch.setattr("orchestrator.cleaning.write_report", lambda _: None)
+    monkeypatch.setattr(before, after_a_clean)
+    with pytest.raises(InputError, match=f"another command dropped run {result.run}"):
+        commands(online, out)[command]()
+    assert list(out.parent.iterdir()) == [out]
