@@ -15,13 +15,13 @@ from learning.settings import PLAIN_UNET
 from orchestrator.bundles.card import model_card, with_withheld
 from orchestrator.bundles.learned import Opened, is_bundle, refuse_removed_scenes, with_profiles
 from orchestrator.bundles.model_code import with_code
-from orchestrator.bundles.runs import Location, choose_run, open_run, requiring_record
+from orchestrator.bundles.runs import Location, choose_run, open_run
 from orchestrator.console import say
 from orchestrator.errors import explaining_a_full_disk
 from orchestrator.experiment.origin import Origin
 from orchestrator.results.cutting_back import record_after
 from orchestrator.results.record_format import Record
-from orchestrator.results.result import Result, results_of
+from orchestrator.results.result import Result, result_of
 from orchestrator.stages import digest
 from orchestrator.store import Store, enclosing_store, sha256
 from orchestrator.store.bundle import (
@@ -99,11 +99,11 @@ def export_run(
     from orchestrator.bundles.carry import write_carry_over
     from orchestrator.bundles.withholding import withheld_among, withhold
 
+    result = result_of(store, record)
     # Equal for two exports only if their `carry/` would be.
     contents = [record["run"], record["data"], record["stages"], *sorted(without)]
     memory = digest(contents) if with_memory else None
-    with drafted(target, memory, force) as draft, requiring_record(store, record):
-        (result,) = results_of(store, [record])
+    with drafted(target, memory, force) as draft:
         with open_run(store, record) as trained:
             bundle = with_profiles(trained, store, record)
             names = withheld_among(bundle.domains, without)

@@ -20,7 +20,7 @@ from domains.settings import SPLITS, Domain
 from domains.storage.overwriting import is_unedited
 from learning.batches.data import Examples, Rows
 from orchestrator.bundles.model_code import with_code
-from orchestrator.bundles.runs import Location, choose_run, open_run, requiring_record
+from orchestrator.bundles.runs import Location, choose_run, open_run
 from orchestrator.experiment.origin import Origin
 from orchestrator.results.record_format import Record
 from orchestrator.results.records import read_records
@@ -87,7 +87,7 @@ def open_source(
             f"{store.volume} holds neither runs nor a bundle. Give the folder that --out named."
         )
     record = choose_run(store, run)
-    with requiring_record(store, record), open_run(store, record) as bundle, ExitStack() as stack:
+    with open_run(store, record) as bundle, ExitStack() as stack:
         bundle = with_code(bundle, modules, model, record.get("modules")) if needs_code else bundle
         yield Opened(with_profiles(bundle, store, record), record, StageReader(store, stack))
 

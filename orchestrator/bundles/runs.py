@@ -50,11 +50,11 @@ def choose_run(store: Store, run: str | None, with_pixels: bool = False) -> Reco
             names[_RUNS_LISTED:] = [f"... and {len(more)} more: `keepseg results --json` has all."]
         found = f"{len(matches) or 'no'} runs" + (f" that match '{run}'" if run else "")
         raise InputError("\n  ".join([f"{store.volume} has {found}. Give --run one of:", *names]))
-    if not results_of(store, matches):
-        raise InputError(
-            f"run {matches[0]['run']} has not finished. Give `keepseg run` its experiment again."
-        )
     name = matches[0]["run"]
+    if not results_of(store, matches):
+        if name not in store.volume.json_names("runs"):
+            raise store.deleted_meanwhile(f"run {name}")
+        raise InputError(f"run {name} has not finished. Give `keepseg run` its experiment again.")
     changed = superseded.get(name, [])
     for source in (source for source in changed if with_pixels and source.has_pixels):
         raise InputError(
@@ -64,29 +64,6 @@ def choose_run(store: Store, run: str | None, with_pixels: bool = False) -> Reco
     if changed:
         say(f"Run {name} is superseded: {changed[0].description} has changed since it was made.")
     return matches[0]
-
-
-@contextmanager
-def requiring_record(store: Store, record: Record) -> Iterator[None]:
-    """Raise InputError if the run is dropped before the block ends, in place of what that caused.
-
-    Readers pass over stages that are missing. `clean` deletes a run's record before its stages,
-    so while the record is there, none was missing for that reason.
-    """
-
-    def check() -> None:
-        if store.volume.read(f"runs/{record['run']}.json") is None:
-            raise InputError(
-                f"another command dropped run {record['run']} from {store.volume} while this one "
-                "was reading it."
-            ) from None
-
-    try:
-        yield
-    except (DamagedError, LookupError, OSError, ValueError):
-        check()
-        raise
-    check()
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 
@@ -24,7 +25,7 @@ from orchestrator.experiment.origin import Origin
 from orchestrator.stages import Finished, digest
 from orchestrator.store import DamagedError
 from orchestrator.store.bundle import EXPORT_AGAIN, check_file
-from orchestrator.store.reader import USUAL
+from orchestrator.store.reader import USUAL, StageReader
 
 _MOST_SCENES, _CACHE_BYTES, _THREADS = 128, 2**28, 2
 _VERSION = 1
@@ -41,13 +42,7 @@ def usual_of(opened: Opened) -> Usuals:
             check_file(bundle.folder / name, expected)
             return _read(bundle.folder / name, bundle.blueprint.bands)
         return _from_samples(opened)
-    keys = [opened.record["data"], opened.record["trainings"][0], _VERSION]
-
-    def work_out(folder: Path) -> None:
-        write_usual(_of_run(opened), folder / USUAL)
-
-    with cached(f"usual/{digest(keys)}", 0, _CACHE_BYTES, work_out) as folder:
-        return _read(folder / USUAL, bundle.blueprint.bands)
+    return _of_run(opened)
 
 
 def write_usual(usuals: Usuals, path: Path) -> None:
@@ -72,7 +67,10 @@ def _read(path: Path, bands: int) -> Usuals:
 
 
 def _of_run(opened: Opened) -> Usuals:
-    """From the files that are still as they were learned, and else from the stored patches."""
+    """From the files that are still as they were learned, and else from the stored patches.
+
+    Each domain is cached alone, so that one left out for damage is tried again the next time.
+    """
     bundle, record, reader = opened.bundle, opened.record, opened.reader
     assert record
     assert reader
@@ -81,26 +79,38 @@ def _of_run(opened: Opened) -> Usuals:
         start = reader.store.finished(record["trainings"][0])["settings"]["start"]
         if record["carried"] and USUAL in reader.store.finished(start)["files"]:
             found = _read(reader.folder(Finished(start)) / USUAL, bundle.blueprint.bands)
-    for j, domain in enumerate(bundle.domains):
+    for j in (j for j in range(len(bundle.domains)) if j not in found):
         keys = {name: record["data"][name][j] for name in ("train", "val")}
         keys = {name: key for name, key in keys.items() if key and reader.store.marker(key)}
-        source = bundle.sources.get(domain.name)
+        source = bundle.sources.get(bundle.domains[j].name)
         is_readable = source and not is_own(source.format)
         splits = (
             splits_as_learned(source, reader.store, record, keys) if source and is_readable else {}
         )
-        with suppress(DamagedError):
-            scenes = {
-                name: _of_files(splits[name], side)
-                if name in splits
-                else _of_examples(reader.examples(Finished(key)), side)
-                for name, key in keys.items()
-                if j not in found
-            }
-            if scenes.get("train") or scenes.get("val"):
-                training = scenes.pop("train", None) or scenes.pop("val")
-                found[j] = Usual.of(training, scenes.get("val", []))
+        entry = digest([j, keys, sorted(splits), side, _VERSION])
+        work_out = partial(_write_domain, reader, j, keys, splits, side)
+        with suppress(DamagedError), cached(f"usual/{entry}", 0, _CACHE_BYTES, work_out) as folder:
+            found |= _read(folder / USUAL, bundle.blueprint.bands)
     return found
+
+
+def _write_domain(
+    reader: StageReader,
+    j: int,
+    keys: dict[str, str],
+    splits: dict[str, Split],
+    side: int,
+    folder: Path,
+) -> None:
+    """Write domain j's statistics: from `splits`, and for the rest of `keys` from their stages."""
+    scenes = {
+        name: _of_files(splits[name], side)
+        if name in splits
+        else _of_examples(reader.examples(Finished(key)), side)
+        for name, key in keys.items()
+    }
+    training = scenes.pop("train", None) or scenes.pop("val", None)
+    write_usual({j: Usual.of(training, scenes.get("val", []))} if training else {}, folder / USUAL)
 
 
 def _from_samples(opened: Opened) -> Usuals:

@@ -129,10 +129,19 @@ def results_of(store: Store, records: list[Record]) -> list[Result]:
         needed += record.get("compressed", [])
         return all(key in marked and store.marker(key) for key in needed if key)
 
-    return [
+    results = [
         _result(store, record, marked, provenance.fingerprint(record), record["run"] in superseded)
         for record in filter(finished, records)
     ]
+    # `clean` deletes a run's record before its stages, so these lacked none for that reason.
+    recorded = set(store.volume.json_names("runs"))
+    return [result for result in results if result.run in recorded]
+
+
+def result_of(store: Store, record: Record) -> Result:
+    """The result of a run that this store has found finished, even if its record has gone."""
+    inputs = Provenance(store).fingerprint(record)
+    return _result(store, record, set(record["stages"]), inputs, superseded=False)
 
 
 def _result(

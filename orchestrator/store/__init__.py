@@ -153,9 +153,10 @@ class Store:
 
     def written(self, key: str) -> Marker | None:
         """The stage's marker if it can be read, whatever has become of the stage's files."""
-        marker = self._markers.get(key) or parse_marker(
-            self.volume.read(f"markers/{key}.json") or b""
-        )
+        return self._markers.get(key) or self._read_marker(key)
+
+    def _read_marker(self, key: str) -> Marker | None:
+        marker = parse_marker(self.volume.read(f"markers/{key}.json") or b"")
         return marker if marker and marker["key"] == key else None
 
     def finished(self, key: str) -> Marker:
@@ -255,9 +256,30 @@ class Store:
     def open(
         self, key: str, cache_limit: float = float("inf"), only: str | None = None
     ) -> Iterator[Path]:
-        """A local folder with the stage's files, or `only` one, checked against their hashes."""
+        """A local folder with the stage's files, or `only` one, checked against their hashes.
+
+        After `trust_markers`, a stage that is deleted meanwhile raises InputError. Readers pass
+        over a damaged stage, and must not over one that was sound when they began.
+        """
         marker = self.finished(key)
-        name, files = marker["folder"], [f for f in marker["files"] if only in (None, f)]
+        try:
+            with self._local_folder(marker, cache_limit, only) as folder:
+                yield folder
+        except (DamagedError, OSError):
+            if self._needs_all_files or self._read_marker(key) == marker:
+                raise
+            raise self.deleted_meanwhile(f"stage {key}") from None
+
+    def deleted_meanwhile(self, what: str) -> InputError:
+        """The error for a run or a stage that has gone since this command began to read it."""
+        return InputError(
+            f"another command deleted {what} from {self.volume} while this one was reading it."
+        )
+
+    @contextmanager
+    def _local_folder(self, marker: Marker, cache_limit: float, only: str | None) -> Iterator[Path]:
+        key, name = marker["key"], marker["folder"]
+        files = [file for file in marker["files"] if only in (None, file)]
         if isinstance(self.volume, Disk):
             unchecked = [file for file in files if f"{name}/{file}" not in self._verified]
             self._check_sizes(marker, unchecked)

@@ -2,11 +2,15 @@
 
 import pkgutil
 import shutil
+from functools import partial
 
 import pytest
 
 from domains.errors import InputError
 from orchestrator import evaluate, export, load_results, predict
+from orchestrator.bundles import exporting
+from orchestrator.bundles.learned import open_source
+from orchestrator.bundles.usual import usual_of
 from orchestrator.cleaning import clean
 from orchestrator.experiment.document import to_yaml
 from orchestrator.store import DamagedError
@@ -46,7 +50,7 @@ def damage(out, how, *patterns):
 
 
 def stored(out):
-    return {file: file.read_bytes() for file in out.rglob("*") if file.is_file()}
+    return {file.relative_to(out): file.read_bytes() for file in out.rglob("*") if file.is_file()}
 
 
 def commands(online, out):
@@ -85,27 +89,67 @@ def test_damaged_pixels_are_neither_exported_nor_deleted(out, tmp_path, how):
     assert (stored(out), (tmp_path / "bundle").exists()) == (before, False)
 
 
+def forgetting_before(step, out, monkeypatch, and_then=lambda: None):
+    """Have `clean` forget the folder's run when this function is first called."""
+    (result,), original = load_results(out), pkgutil.resolve_name(step)
+
+    def after_a_clean(*arguments):
+        monkeypatch.setattr(step, original)
+        clean(out, forget=[result.run])
+        and_then()
+        return original(*arguments)
+
+    monkeypatch.setattr("orchestrator.cleaning.write_report", lambda _: None)
+    monkeypatch.setattr(step, after_a_clean)
+
+
 @pytest.mark.parametrize(
-    ("command", "before"),
+    ("command", "step"),
     [
+        (0, "orchestrator.bundles.runs.results_of"),
         (0, "orchestrator.bundles.learned.with_profiles"),
         (1, "orchestrator.deploy.evaluating.decode"),
-        (2, "orchestrator.bundles.exporting.results_of"),
+        (2, "orchestrator.bundles.exporting.result_of"),
         (2, "orchestrator.bundles.exporting.with_profiles"),
         (2, "orchestrator.bundles.routers.write_router"),  # which would count the domain as unseen
     ],
 )
 def test_a_run_that_is_forgotten_while_it_is_read_is_named_and_nothing_is_written(
-    online, out, monkeypatch, command, before
+    online, out, monkeypatch, command, step
 ):
-    (result,), step = load_results(out), pkgutil.resolve_name(before)
-
-    def after_a_clean(*arguments):
-        clean(out, forget=[result.run])
-        return step(*arguments)
-
-    monkeypatch.setattr("orchestrator.cleaning.write_report", lambda _: None)
-    monkeypatch.setattr(before, after_a_clean)
-    with pytest.raises(InputError, match=f"another command dropped run {result.run}"):
+    forgetting_before(step, out, monkeypatch)
+    with pytest.raises(InputError, match="another command deleted"):
         commands(online, out)[command]()
     assert list(out.parent.iterdir()) == [out]
+
+
+def test_a_run_that_is_forgotten_and_made_again_is_not_exported_in_part(online, out, monkeypatch):
+    again = partial(run_here, online / "e.yaml", out)
+    forgetting_before("orchestrator.bundles.routers.write_router", out, monkeypatch, again)
+    with pytest.raises(InputError, match="another command deleted"):
+        export(out, out.with_name("bundle"))
+
+
+def test_a_run_whose_record_alone_goes_is_exported_whole(out, tmp_path, monkeypatch):
+    """That is what becomes of a superseded run, when it is run again."""
+    export(out, tmp_path / "undisturbed")
+    records = partial(shutil.rmtree, out / "runs")
+    monkeypatch.setattr(exporting, "refuse_bundle_losses", lambda *_: records())
+    export(out, tmp_path / "bundle")
+    assert stored(tmp_path / "bundle") == stored(tmp_path / "undisturbed")
+
+
+def test_results_leave_out_a_run_that_is_forgotten_while_they_are_read(out, monkeypatch):
+    forgetting_before("orchestrator.results.result.scores_of", out, monkeypatch)
+    assert load_results(out) == []
+
+
+def test_statistics_that_damage_left_out_are_not_remembered(online, out, tmp_path, monkeypatch):
+    def places(folder):
+        with open_source(folder, None) as opened:
+            return list(usual_of(opened))
+
+    monkeypatch.setenv("KEEPSEG_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("orchestrator.bundles.usual.splits_as_learned", lambda *_: {})
+    damage(out, "gone", "images.bin")
+    assert (places(out), places(online / "out")) == ([], [0])
