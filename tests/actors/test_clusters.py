@@ -32,13 +32,13 @@ def head():
         yield nodes
 
 
+@pytest.mark.long
 class TestJobs:
     @staticmethod
     def submit(head, file, out, *more, **env):
         env = {"RAY_AUTH_TOKEN": head.env["RAY_AUTH_TOKEN"]} | env
         return tiny.keepseg("submit", file, "--out", out, "--address", head.url, *more, env=env)
 
-    @pytest.mark.long
     def test_a_grid_with_the_users_code_on_shares_of_one_gpu(self, head, tmp_path):
         (tmp_path / "mine.py").write_text("from learning.memories.score import Score as Mine\n")
         grid = {"method": ["er-pass", "mine:Mine"], "seed": [0, 1]}
@@ -55,7 +55,6 @@ class TestJobs:
         }
         assert len({each["environment"]["process"] for each in trainings(tmp_path / "out")}) > 1
 
-    @pytest.mark.long
     def test_a_detached_search_whose_trainer_holds_every_gpu(self, head, tmp_path):
         file = tiny.write_experiment(
             tmp_path / "e.yaml", order=TWO, search={"trials": 2}, resources={}
@@ -102,7 +101,6 @@ class TestJobs:
         assert "not one of that cluster's nodes" in done.stderr
         assert "keepseg submit" in done.stderr
 
-    @pytest.mark.long
     def test_workers_need_no_hub_for_pretrained_weights(self, head, tmp_path):
         """Its nodes are offline, and have an empty cache."""
         model = {**tiny.MODEL, "encoder": "tu-resnet18", "weights": "imagenet"}

@@ -97,6 +97,7 @@ def test_a_scan_in_parts_gives_the_same_pool(grid, tmp_path, monkeypatch):
         assert picks["id"] == pq.read_table(folder / "picks.parquet")["id"]
 
 
+@pytest.mark.long
 def test_a_run_makes_again_what_clean_deleted_while_it_was_starting(grid, tmp_path, monkeypatch):
     experiment, out, results = grid
     shutil.copytree(out, tmp_path, dirs_exist_ok=True)

@@ -100,6 +100,7 @@ def test_evaluate_gives_the_runs_scores(project, tmp_path):
     assert evaluate(folder / "whole", tmp_path).score == result.told[1]
 
 
+@pytest.mark.long
 def test_a_bundle_with_no_pixel_carries_on_as_the_whole_run_did(project, tmp_path):
     folder, domains, whole, first = project
     export_quickly(folder / "out", tmp_path / "bundle", first.run)
@@ -169,6 +170,7 @@ class Hoarding:
 """
 
 
+@pytest.mark.long
 def test_an_extended_expert_is_held_to_itself_and_a_users_state_is_not_handed_out(tmp_path):
     (tmp_path / "own.py").write_text(OWN_PARTS)
     method = {"architecture": "own:First", "regularizer": {"name": "own:Hoarding", "lambda": 0.3}}

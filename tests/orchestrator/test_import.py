@@ -122,9 +122,8 @@ def test_a_bundle_runs_no_code_of_its_own(team, bundle, tmp_path, monkeypatch):
     assert not (tmp_path / "ran").exists()
 
 
-@pytest.mark.parametrize(
-    "method", ["experts", *(pytest.param(m, marks=pytest.mark.long) for m in ("lwf", "finetune"))]
-)
+@pytest.mark.long
+@pytest.mark.parametrize("method", ["experts", "lwf", "finetune"])
 def test_it_carries_on_with_no_old_data(method, team, bundle, tmp_path, cluster):
     folder, model = team
     new = [{"name": "coast", "path": str(folder / "coast")}]
@@ -142,13 +141,10 @@ def test_it_carries_on_with_no_old_data(method, team, bundle, tmp_path, cluster)
         np.testing.assert_array_equal(found, own_code.masks_of(model, old, MEAN, STD))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "changes",
-    [
-        {"method": "keep"},
-        pytest.param({"method": "er-pass+ewc"}, marks=pytest.mark.long),
-        pytest.param({"method": "er+mas", "setting": "online"}, marks=pytest.mark.long),
-    ],
+    [{"method": "keep"}, {"method": "er-pass+ewc"}, {"method": "er+mas", "setting": "online"}],
     ids=str,
 )
 def test_old_data_is_scored_and_gives_the_methods_state(changes, team, tmp_path, cluster):

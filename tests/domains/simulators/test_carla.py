@@ -300,6 +300,7 @@ def test_a_crash_on_connecting_points_to_the_version(server, connect):
         connect()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("call", "use", "message"),
     [
@@ -351,6 +352,7 @@ def test_the_client_restores_the_server_when_keepseg_is_killed(server, python, t
     assert server.state() == before
 
 
+@pytest.mark.long
 def test_a_hung_client_ends_by_itself_when_keepseg_is_killed(server, python):
     server.change(client_faults={"tick": "hang"})
     kill_a_user({"python": python, "timeout": 0.1}, when=lambda: "tick" in server.load().calls)
@@ -373,6 +375,7 @@ def experiment(options, **changes):
     return tiny.experiment(**tiny.online(**changes), method__simulator=simulator)
 
 
+@pytest.mark.long
 def test_a_run_trains_on_its_frames_and_restores_the_server(cluster, server, python, tmp_path):
     before, options = server.state(), {**SMALL, "python": python, "frames_per_drive": 100}
     run(experiment(options, domains=tiny.online()["domains"][:1]), tmp_path / "out")

@@ -73,6 +73,7 @@ def test_a_damaged_router_is_refused(damage, tmp_path):
         load_router(rig.blueprint(), tmp_path / "weights", 2)
 
 
+@pytest.mark.long
 def test_onnx_routes_each_image_of_a_batch_as_torch_does(tmp_path):
     network = rig.network(**MODEL)
     experts = experts_of([rig.network(seed=n, **MODEL).weights() for n in range(3)], *LOOKS[:3])

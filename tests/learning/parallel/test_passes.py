@@ -149,6 +149,7 @@ def together(request, tmp_path_factory):
     return device, [torch.load(folder / f"{rank}.pt") for rank in range(WORKERS)]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("case", CASES)
 def test_the_workers_end_where_one_would(together, case):
     device, (first, *others) = together[0], [each[case] for each in together[1]]

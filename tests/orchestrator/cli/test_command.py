@@ -31,7 +31,7 @@ DEEPLAB = {"arch": "deeplabv3plus", "encoder": "tu-test_resnet"}
         ("train.epocs=3", "unknown key 'epocs'. Did you mean 'epochs'?"),
         ("domains.a.path=nowhere", "nowhere does not exist. Set `path`"),
         ("patch.size=30", "cannot take 30 px patches. Use 16 or 32."),
-        ("seed=0", "val0.png"),
+        pytest.param("seed=0", "val0.png", marks=pytest.mark.long),
     ],
 )
 def test_a_mistake_exits_with_2_before_training(tmp_path, override, message):

@@ -231,6 +231,7 @@ def test_polygons_are_the_masks_regions_however_it_is_cut(tmp_path, monkeypatch,
     assert np.array_equal(features.rasterize(shapes, mask.shape, **place), mask * (mask != 255))
 
 
+@pytest.mark.long
 def test_ray_writes_what_this_process_does(bundle, tmp_path, cluster):
     for seed in range(3):
         save(tmp_path / "in" / f"{seed}.png", seed=seed)

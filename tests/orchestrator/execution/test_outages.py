@@ -47,6 +47,7 @@ def at_once(*scenarios):
         return [future.result() for future in [pool.submit(each) for each in scenarios]]
 
 
+@pytest.mark.long
 def test_every_kind_of_request_waits_for_the_store(tmp_path, caplog):
     down, refused = threading.Event(), Counter()
 

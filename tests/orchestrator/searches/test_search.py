@@ -48,6 +48,7 @@ def test_the_papers_setting_is_first_and_pruned_trials_never_win(searched):
     assert optuna.load_study(study_name=None, storage=storage).best_value == outcome.best.value
 
 
+@pytest.mark.long
 def test_the_winner_is_scored_without_being_trained_again(searched):
     root, _, outcome = searched
     before = tiny.trained(root / "out")
